@@ -1,0 +1,1 @@
+"""Search with no labels (after Siva et al. 2013): `discover`."""

@@ -1,0 +1,67 @@
+"""Scored boxes, their overlaps, and the grouping that suppression and sampling share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """`xyxy` (N, 4) float32 in pixels, from 0 with the far edge excluded, and `scores` (N,). Slices like an array."""
+
+    xyxy: np.ndarray
+    scores: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, index: int | slice | np.ndarray | list[int]) -> "Boxes":
+        return Boxes(self.xyxy[index].reshape(-1, 4), self.scores[index].reshape(-1))
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, float]]:
+        return zip(self.xyxy, self.scores.tolist(), strict=True)
+
+    @classmethod
+    def of(cls, xyxy: object, scores: object) -> "Boxes":
+        return cls(np.asarray(xyxy, np.float32).reshape(-1, 4), np.asarray(scores, np.float32).reshape(-1))
+
+    @classmethod
+    def join(cls, parts: list["Boxes"]) -> "Boxes":
+        return cls.of(np.concatenate([p.xyxy for p in parts]), np.concatenate([p.scores for p in parts]))
+
+
+def area(xyxy: np.ndarray) -> np.ndarray:
+    return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])
+
+
+def intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """(N, 4) and (M, 4) xyxy to (N, M) shared areas."""
+    width, height = (np.minimum(a[:, None, i + 2], b[:, i + 2]) - np.maximum(a[:, None, i], b[:, i]) for i in (0, 1))
+    return np.maximum(width, 0) * np.maximum(height, 0)
+
+
+def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """(N, 4) and (M, 4) xyxy to (N, M) intersections over unions."""
+    shared = intersection(a, b)
+    return shared / np.maximum(area(a)[:, None] + area(b) - shared, 1e-9)
+
+
+def groups(boxes: Boxes, overlap: float, threshold: float) -> Iterator[np.ndarray]:
+    """Non-maximum suppression: the indices of each surviving box, first, and of the boxes that it blocks."""
+    left = np.argsort(-boxes.scores, kind="stable")
+    while len(left) and boxes.scores[left[0]] >= threshold:
+        blocked = iou(boxes.xyxy[left[:1]], boxes.xyxy[left])[0] > overlap
+        blocked[0] = True
+        yield left[blocked]
+        left = left[~blocked]
+
+
+def vote(boxes: Boxes, overlap: float, threshold: float) -> Boxes:
+    """One box for each group: its members' mean, weighted by score, with the best member's score."""
+    xyxy, scores = [], []
+    for members in groups(boxes, overlap, threshold):
+        weights = boxes.scores[members].astype(np.float64) ** 2 + 1e-30
+        xyxy.append(weights @ boxes.xyxy[members] / weights.sum())
+        scores.append(boxes.scores[members[0]])
+    return Boxes.of(xyxy, scores)

@@ -1,0 +1,163 @@
+"""A concept: the exemplars that say what to look for.
+
+It holds their pixels rather than their features, so a saved concept works with every model, also a later one.
+"""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from popout.errors import InputError
+from popout.files import write_whole
+from popout.images import ImageLike, Raster, read_image
+
+FORMAT, VERSION = "popout-concept", 1
+SUFFIX = ".concept"
+MAX_EXEMPLARS = 16
+KEPT_SIDE = 512  # pixels of an exemplar's longer side: over twice what the encoder reads of a square one
+SLACK = 2  # pixels that a box may reach outside its image
+
+ExemplarLike = ImageLike | tuple[ImageLike, Sequence[float] | np.ndarray]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The side of a square as large as an exemplar's box, and of one as large as its image, in pixels."""
+
+    box: float
+    image: float
+
+
+@dataclass(frozen=True)
+class Exemplar:
+    crop: Raster
+    scale: Scale | None  # a bare crop says nothing of scale
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Concept:
+    like: tuple[Exemplar, ...]
+    unlike: tuple[Exemplar, ...] = ()
+    name: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Concept(name={self.name!r}, exemplars={len(self.like)}, counter_examples={len(self.unlike)})"
+
+    @classmethod
+    def of(
+        cls, like: Iterable[ExemplarLike] | ExemplarLike, unlike: Iterable[ExemplarLike] | ExemplarLike = (), name: str | None = None
+    ) -> "Concept":
+        liked, unliked = _as_list(like), _as_list(unlike)
+        if not 1 <= len(liked) <= MAX_EXEMPLARS or len(unliked) > MAX_EXEMPLARS:
+            raise InputError(
+                f"a concept has 1 to {MAX_EXEMPLARS} exemplars and up to {MAX_EXEMPLARS} counter-examples, "
+                f"not {len(liked)} and {len(unliked)}"
+            )
+        return cls(
+            tuple(read_exemplar(given, f"exemplar {i}") for i, given in enumerate(liked)),
+            tuple(read_exemplar(given, f"counter-example {i}") for i, given in enumerate(unliked)),
+            name,
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        arrays, listed = {}, {}
+        for side, exemplars in (("like", self.like), ("unlike", self.unlike)):
+            listed[side] = [exemplar.scale and vars(exemplar.scale) for exemplar in exemplars]
+            for i, crop in enumerate(exemplar.crop for exemplar in exemplars):
+                arrays[f"{side}.{i}"] = np.dstack([np.asarray(band) for band in (crop.rgb, crop.alpha) if band])
+        write_whole(Path(path), save(arrays, {FORMAT: json.dumps({"version": VERSION, "name": self.name, **listed})}))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Concept":
+        try:
+            with safe_open(path, "numpy") as file:
+                header = json.loads(file.metadata()[FORMAT])
+                if header["version"] > VERSION:
+                    raise InputError(f"{path} was saved by a newer popout; upgrade, or rebuild the concept")
+                like, unlike = (
+                    tuple(_stored(file.get_tensor(f"{side}.{i}"), scale, path) for i, scale in enumerate(header[side]))
+                    for side in ("like", "unlike")
+                )
+                return cls(like, unlike, header["name"])
+        except InputError:
+            raise
+        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is not a saved concept: {error}") from error
+
+
+def _stored(pixels: np.ndarray, scale: dict[str, float] | None, path: object) -> Exemplar:
+    alpha = Image.fromarray(pixels[..., 3]) if pixels.shape[2] == 4 else None
+    return Exemplar(Raster(Image.fromarray(pixels[..., :3]), alpha, str(path)), Scale(**scale) if scale else None)
+
+
+def _is_boxed(given: object) -> bool:
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        return False
+    return np.ndim(given[1]) == 1 if isinstance(given[1], np.ndarray) else (
+        isinstance(given[1], tuple | list) and all(isinstance(value, int | float | np.number) for value in given[1])
+    )
+
+
+def _as_list(given: object) -> list:
+    """One exemplar may stand for a list of one."""
+    single = _is_boxed(given) or isinstance(given, str | bytes | np.ndarray) or not isinstance(given, Iterable)
+    return [] if given is None else [given] if single else list(given)  # type: ignore[call-overload]
+
+
+def read_exemplar(given: ExemplarLike, role: str) -> Exemplar:
+    source, box = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
+    raster = read_image(source, None if isinstance(source, str | os.PathLike) else role)  # type: ignore[arg-type]
+    window = (0, 0, *raster.rgb.size) if box is None else _checked_box(box, raster)
+    scale = None if box is None else Scale(_side(window), _side((0, 0, *raster.rgb.size)))
+    return Exemplar(object_crop(raster, window), scale)
+
+
+def object_crop(raster: Raster, window: tuple[int, int, int, int]) -> Raster:
+    """A window of the image, cut down to its opaque part and to `KEPT_SIDE`."""
+    if raster.alpha is not None:
+        opaque = raster.alpha.crop(window).point(lambda value: 255 * (value > 16)).getbbox()
+        if opaque is None:
+            raise InputError(f"{raster.name} is wholly transparent where its object should be")
+        window = (window[0] + opaque[0], window[1] + opaque[1], window[0] + opaque[2], window[1] + opaque[3])
+    width, height = window[2] - window[0], window[3] - window[1]
+    shrink = min(1, KEPT_SIDE / max(width, height))
+    size = (max(1, round(width * shrink)), max(1, round(height * shrink)))
+
+    def cut(band: Image.Image) -> Image.Image:
+        whole = band if (width, height) == band.size else band.crop(window)
+        return whole.resize(size, Image.Resampling.BICUBIC, reducing_gap=2.0)
+
+    return Raster(cut(raster.rgb), raster.alpha and cut(raster.alpha), raster.name)
+
+
+def _side(window: tuple[int, int, int, int]) -> float:
+    return math.sqrt((window[2] - window[0]) * (window[3] - window[1]))
+
+
+def _checked_box(box: Sequence[float] | np.ndarray, raster: Raster) -> tuple[int, int, int, int]:
+    try:
+        x0, y0, x1, y1 = values = [float(value) for value in ([] if isinstance(box, str | bytes) else box)]
+    except (TypeError, ValueError):
+        raise InputError(f"the box of {raster.name} must be four numbers: x0, y0, x1, y1") from None
+    width, height = raster.rgb.size
+    where = f"{raster.name}@{','.join(f'{value:g}' for value in values)}"
+    if not all(map(math.isfinite, values)):
+        raise InputError(f"{where} has a corner that is not a finite number")
+    if x1 < x0 or y1 < y0:
+        raise InputError(f"{where} is reversed; give the corners x0,y0,x1,y1, not a width and height")
+    if x1 > x0 and y1 > y0 and min(values) >= 0 and max(values) <= 1 < max(width, height):
+        raise InputError(f"{where} looks like 0..1 units; give pixels of the {width} x {height} image")
+    if min(x0, y0) < -SLACK or x1 > width + SLACK or y1 > height + SLACK:
+        raise InputError(f"{where} reaches outside the {width} x {height} image")
+    window = max(round(x0), 0), max(round(y0), 0), min(round(x1), width), min(round(y1), height)
+    if window[2] <= window[0] or window[3] <= window[1]:
+        raise InputError(f"{where} is empty; a box needs at least a pixel of the image each way")
+    return window

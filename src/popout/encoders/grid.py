@@ -1,0 +1,49 @@
+"""Fitting an image to a grid of patches, and the features that an encoder returns for one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+SCENE_PATCHES = 588  # 28 x 21 for a 4:3 photograph
+CROP_PATCHES = 144
+MAX_ASPECT = 9  # longer strips are squeezed, so that a grid always has a few rows and columns
+
+Window = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class Features:
+    """What the encoder saw in one view of an image. Half precision, since scenes and training sets keep many."""
+
+    patches: Tensor  # (rows, columns, C)
+    embedding: Tensor  # (C,), the class token
+    attention: Tensor  # (rows, columns), the class token's attention, with a mean of 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.patches.shape[0], self.patches.shape[1]
+
+
+def grid_shape(width: float, height: float, patches: int) -> tuple[int, int]:
+    """Rows and columns of about `patches` nearly square cells."""
+    aspect = min(max(width / height, 1 / MAX_ASPECT), MAX_ASPECT)
+    short = round((patches / max(aspect, 1 / aspect)) ** 0.5)
+    long = round(patches / short)  # from the short side alone, so that shapes are few and images batch
+    return (short, long) if aspect >= 1 else (long, short)
+
+
+def fit(image: Image.Image, patches: int, patch_size: int, window: Window | None = None) -> np.ndarray:
+    """`image`, or a window of it, resized to about `patches` patches: (H, W, 3) uint8."""
+    x0, y0, x1, y1 = window or (0, 0, *image.size)
+    rows, columns = grid_shape(x1 - x0, y1 - y0, patches)
+    size = (columns * patch_size, rows * patch_size)
+    return np.asarray(image.resize(size, Image.Resampling.BICUBIC, window, reducing_gap=2.0))
+
+
+def cell_centres(rows: int, columns: int, device: torch.device) -> Tensor:
+    """(rows * columns, 2) x and y of each cell's centre, in cells."""
+    y, x = torch.meshgrid(torch.arange(rows, device=device), torch.arange(columns, device=device), indexing="ij")
+    return torch.stack([x, y], -1).view(-1, 2) + 0.5

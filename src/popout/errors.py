@@ -1,0 +1,17 @@
+"""The errors that popout raises on purpose. Each message names the input, the fault and the remedy."""
+
+
+class PopoutError(Exception):
+    """A fault that the user can mend."""
+
+
+class InputError(PopoutError, ValueError):
+    """An image, box, concept, label or setting that can't be used."""
+
+
+class TooLargeError(InputError):
+    """An input past a stated limit."""
+
+
+class ModelError(PopoutError, RuntimeError):
+    """A model that can't be loaded, or that can't do what was asked."""

@@ -1,0 +1,1 @@
+"""The one place where labels are read: COCO, VOC and YOLO folders."""

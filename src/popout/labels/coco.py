@@ -1,0 +1,66 @@
+"""COCO: JSON files that list images, annotations and categories. A file's name or folder gives its split."""
+
+import json
+import re
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from popout.errors import InputError
+from popout.folders import images_in
+from popout.labels.entry import Entry, Instance, Labels, split_named_in
+
+
+def coco_files(folder: Path) -> list[Path]:
+    """Label files: COCO's own download also holds captions and key points, for the same images."""
+    files = sorted(folder.rglob("[!.]*.json"))
+    return [file for file in files if file.name.startswith("instances")] or files
+
+
+def read_coco(folder: Path) -> Labels:
+    labels, by_name, listed = Labels(), defaultdict(list), {}
+    for image in images_in(folder):
+        by_name[image.name].append(image)
+    for file in coco_files(folder):
+        split = split_named_in(re.split(r"[\W_]+", str(file.relative_to(folder))))
+        for name, instances in _read_file(file, labels.faults):
+            fitting = [image for image in by_name[name.name] if image.parts[-len(name.parts) :] == name.parts]
+            beside = [image for image in fitting if image == file.parent / name]
+            images = beside or fitting or by_name[name.name]
+            if len(images) != 1:
+                labels.faults.append(f"{file}: {len(images) or 'no'} images are named {name}")
+            elif images[0] in listed:
+                labels.faults.append(f"{file}: {name} is listed a second time")
+            else:
+                listed[images[0]] = Entry(images[0], instances, split)
+    labels.entries = [listed.get(image, Entry(image)) for images in by_name.values() for image in images]
+    return labels
+
+
+def _read_file(file: Path, faults: list[str]) -> list[tuple[PurePosixPath, list[Instance]]]:
+    try:
+        coco = json.loads(file.read_bytes())
+        if not isinstance(coco, dict) or not {"images", "annotations"} & coco.keys():
+            return []  # some other JSON file
+        names = {str(category["id"]): str(category["name"]).strip() for category in coco["categories"]}
+        images: dict[str, Any] = {
+            str(image["id"]): (PurePosixPath(image["file_name"].replace("\\", "/")), []) for image in coco["images"]
+        }
+        notes = list(coco["annotations"])
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{file} is not a COCO file: {_reason(error)}") from error
+    if len(images) < len(coco["images"]):
+        raise InputError(f"{file} gives several images one id, so their boxes can't be told apart")
+    for number, note in enumerate(notes, 1):
+        try:
+            x, y, width, height = map(float, note["bbox"])
+            crowd = bool(int(note.get("iscrowd") or 0))
+            instance = Instance(names[str(note["category_id"])], (x, y, x + width, y + height), crowd)
+            images[str(note["image_id"])][1].append(instance)
+        except (ValueError, KeyError, TypeError) as error:
+            faults.append(f"{file}: annotation {number}: {_reason(error)}")
+    return list(images.values())
+
+
+def _reason(error: Exception) -> str:
+    return f"there is no field or id {error}" if isinstance(error, KeyError) else str(error)

@@ -1,0 +1,66 @@
+"""What `find` and `discover` return."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from popout.boxes import Boxes
+
+PICTURE_SIDE = 2048  # the longest side of a drawing
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """Coordinates are pixels of the upright image."""
+
+    score: float  # the probability that the concept, or for `discover` any object, is in the image
+    point: tuple[float, float]  # the best location, (x, y); set even when nothing is there
+    boxes: Boxes  # best first
+    image: Image.Image = field(repr=False)
+    render: Callable[[int, int], np.ndarray] = field(repr=False)  # the map at any width and height
+
+    @cached_property
+    def saliency(self) -> np.ndarray:
+        """(H, W) float32 in [0, 1], comparable between images. Computed when first asked for."""
+        return self.render(*self.image.size)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as `--json` and the server give them."""
+        return {
+            "width": self.image.width,
+            "height": self.image.height,
+            "score": round(self.score, 4),
+            "point": [round(value, 2) for value in self.point],
+            "boxes": [{"xyxy": [round(v, 2) for v in xyxy.tolist()], "score": round(s, 4)} for xyxy, s in self.boxes],
+        }
+
+    def draw(self) -> Image.Image:
+        """The map over the image, the boxes with their scores and, if something is there, the point."""
+        from popout.drawing import draw_answer, shrunk
+
+        canvas = shrunk(self.image, PICTURE_SIDE)
+        zoom = canvas.width / self.image.width
+        point = (self.point[0] * zoom, self.point[1] * zoom) if self.score >= 0.5 else None
+        return draw_answer(canvas, self.render(*canvas.size), Boxes(self.boxes.xyxy * zoom, self.boxes.scores), point)
+
+    def _repr_png_(self) -> bytes:
+        return png_bytes(self.draw())
+
+
+def png_bytes(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=3)
+    return buffer.getvalue()
+
+
+def stretch(cells: np.ndarray, width: int, height: int) -> np.ndarray:
+    """A grid of probabilities as a map of any size."""
+    import cv2
+
+    full = cv2.resize(cells, (width, height), interpolation=cv2.INTER_LINEAR)
+    return np.clip(full, 0, 1, out=full)

@@ -1,0 +1,98 @@
+"""Background discrimination (He et al., section 3.3) on frozen features: a concept against a whole view at once.
+
+The paper runs its network on some 500 windows and sums them (Eq 1). Here one small network reads the similarity of
+every patch to the exemplars, and each patch's predicted box takes the place of a window.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from popout.box_head import BoxHead, cover
+from popout.encoders.grid import Features
+from popout.top_down.association import COMPARISONS, EMBEDDING, FIRST_PART, MEAN, Association, Metric, Prompts, compare
+
+WIDTH = 32
+CUES = 4
+CHANNELS = 6 * COMPARISONS + 3 + 3 + CUES
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All that can be known of a view before a concept is named, so that one more concept is cheap."""
+
+    shape: tuple[int, int]
+    embedding: Tensor  # (C,)
+    raw: Tensor  # (2, N, C): each patch, and the object in its box
+    learnt: Tensor  # (3, N, C): those two and the mean of the patch's kin, through the metric
+    xyxy: Tensor  # (N, 4) in cells
+    cues: Tensor  # (N, CUES)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Logits for M concepts. The patches' are conditional on the concept being in the view."""
+
+    present: Tensor  # (M,)
+    on_object: Tensor  # (M, N): the patch shows the concept
+    box_right: Tensor  # (M, N): the patch's box is an instance of it
+
+
+class Detector(nn.Module):
+    def __init__(self, channels: int = 384) -> None:
+        super().__init__()
+        self.box_head = BoxHead(channels)
+        self.metric = Metric(channels)
+        self.embed = nn.Linear(CHANNELS, WIDTH)
+        self.blocks = nn.ModuleList([_Block(), _Block()])
+        self.patch_logits = nn.Linear(WIDTH, 2)
+        self.presence = nn.Sequential(nn.Linear(2 * WIDTH, WIDTH), nn.GELU(), nn.Linear(WIDTH, 1))
+
+    def survey(self, view: Features, association: Association, boxes: tuple[Tensor, Tensor] | None = None) -> Survey:
+        """`boxes` is the box head's prediction for this view, where the caller has kept it."""
+        grid = association.unit_patches(view.patches)
+        xyxy, quality = boxes or self.box_head.predict(grid)
+        patches = grid.flatten(0, 1)
+        cosines, inside = patches @ patches.T, cover(xyxy, *view.shape)
+        kin = (8 * (cosines - 1)).exp() @ patches
+        region = (inside * (cosines.clamp(min=0) + 0.05)) @ patches
+        vectors = F.normalize(torch.stack([patches, region, kin]), dim=-1)
+        cues = [(view.attention.flatten() + 0.05).log() / 4, quality, inside.sum(1).log() / 6, cosines.mean(1)]
+        embedding = association.unit_embeddings(view.embedding)
+        return Survey(view.shape, embedding, vectors[:2], self.metric(vectors), xyxy, torch.stack(cues, -1).float())
+
+    def forward(self, survey: Survey, prompts: Prompts) -> Evidence:
+        weights, facts = prompts.agreement()
+        (like, unlike), count = prompts.row(MEAN), len(survey.xyxy)
+        raw = compare(survey.raw.flatten(0, 1), like, unlike, weights)
+        learnt = compare(survey.learnt.flatten(0, 1), self.metric(like), self.metric(unlike), weights)
+        matches = (prompts.like[:, :, FIRST_PART:] @ survey.raw[0].T).float()  # (M, K, parts, N)
+        nearest = matches.amax(2)
+        parts = torch.stack([(nearest * weights[..., None]).sum(1), nearest.amax(1)], -1)
+        found_again = (matches.amax(3).mean(2) * weights).sum(1, keepdim=True)  # are all the exemplars' parts here?
+        whole = compare(survey.embedding[None], *prompts.row(EMBEDDING), weights)[:, 0]
+        overall = torch.cat([whole, found_again, facts], -1)[:, None].expand(-1, count, -1)
+        channels = [*raw.split(count, 1), *learnt.split(count, 1), parts, overall, survey.cues.expand(len(like), -1, -1)]
+        hidden = self.embed(4 * torch.cat(channels, -1) - 1)
+        for block in self.blocks:
+            hidden = block(hidden, survey.shape)
+        on_object, box_right = (2 * self.patch_logits(hidden).float() - 2).unbind(-1)
+        pooled = torch.cat([hidden.amax(1), (on_object.softmax(1)[..., None] * hidden).sum(1)], -1)
+        return Evidence(2 * self.presence(pooled)[:, 0].float(), on_object, box_right)
+
+
+class _Block(nn.Module):
+    """Each patch looks at its neighbours, and at the strongest evidence anywhere in the view."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.near = nn.Conv2d(WIDTH, WIDTH, 3, padding=1)
+        self.anywhere = nn.Linear(WIDTH, WIDTH)
+        self.out = nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, hidden: Tensor, shape: tuple[int, int]) -> Tensor:
+        active = F.gelu(hidden)
+        near = self.near(active.unflatten(1, shape).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1, 2)
+        return hidden + self.out(F.gelu(near + self.anywhere(active.amax(1, keepdim=True))))

@@ -1,0 +1,1 @@
+"""Training and evaluation. Needs the `pipeline` extra; inference never imports it."""

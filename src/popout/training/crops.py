@@ -1,0 +1,46 @@
+"""Cutting, jittering and encoding the object crops that association is learnt on."""
+
+from pathlib import Path
+
+import numpy as np
+
+from popout.boxes import intersection
+from popout.encoders.encoder import Encoder
+from popout.encoders.grid import CROP_PATCHES, fit
+from popout.images import read_image
+from popout.labels.entry import Box
+from popout.progress import track
+from popout.top_down.association import Crops
+from popout.training.dataset import Record
+from popout.training.feature_store import CropStore
+from popout.training.jitter import jittered_crop, whole_pixels
+
+
+def encode_crops(records: list[Record], encoder: Encoder, folder: Path, jitters: int, background_share: float) -> None:
+    """Jitter is seeded by each image's content, so that more images or more jitters change no earlier crop."""
+    plans = [(record, _pieces(record, background_share)) for record in records]
+    labels = [label for _, pieces in plans for label, _, _ in pieces]
+    store = CropStore.create(folder, labels, [record.key for record, pieces in plans for _ in pieces], 1 + jitters)
+    done = 0
+    for record, pieces in track(plans, "Encoding crops"):
+        image = read_image(record.path).rgb
+        for _, box, seed in pieces:
+            copies = [image.crop(whole_pixels(box)), *(jittered_crop(image, box, seed + 1 + j) for j in range(jitters))]
+            store.write(done, Crops.of(encoder([fit(copy, CROP_PATCHES, encoder.patch_size) for copy in copies])))
+            done += 1
+
+
+def _pieces(record: Record, background_share: float) -> list[tuple[str | None, Box, int]]:
+    """Label, box and seed of an image's objects and, for a share of images, of one piece of background."""
+    seed, instances = int(record.key[:7], 16), record.instances or []
+    pieces: list[tuple[str | None, Box, int]] = [
+        (instance.label, instance.xyxy, seed + 100 * i) for i, instance in enumerate(instances) if not instance.difficult
+    ]
+    random, size = np.random.default_rng(seed), np.array([record.width, record.height])
+    if random.random() < background_share:
+        sides = random.uniform(0.1, 0.5, (20, 2)) * size
+        corners = random.random((20, 2)) * (size - sides)
+        tries, taken = np.hstack([corners, corners + sides]), np.reshape([i.xyxy for i in instances], (-1, 4))
+        clear = tries[~intersection(tries, taken).any(1)]
+        pieces += [(None, tuple(box), seed) for box in clear[:1].tolist()]
+    return pieces

@@ -1,0 +1,52 @@
+"""The data set as the pipeline keeps it: one JSON file of checked records that point at the user's images."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from popout.errors import InputError
+from popout.files import write_whole
+from popout.labels.entry import Instance
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    path: str
+    key: str  # of the file's bytes; it names the image's features
+    pixels: str  # of the decoded pixels, to catch one image saved twice
+    width: int
+    height: int
+    split: str  # train, val, test, or corpus for an image that only discovery sees
+    instances: list[Instance] | None  # None if unlabelled
+    mask: str | None = None  # a picture of class numbers, for evaluation only
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    records: list[Record]
+    faults: list[str]  # each names a file, and what was left out for it
+    mask_classes: list[str]  # the class that each number from 1 stands for in masks
+
+    def labelled(self, split: str) -> list[Record]:
+        return [record for record in self.records if record.split == split and record.instances is not None]
+
+    def corpus(self) -> list[Record]:
+        """The images that discovery learns from, each once, in an order that no label or file name affects."""
+        unique = {record.key: record for record in self.records if record.split in ("train", "corpus")}
+        return [unique[key] for key in sorted(unique)]
+
+    def save(self, path: Path) -> None:
+        write_whole(path, json.dumps({"version": VERSION, **asdict(self)}).encode())
+
+    @classmethod
+    def load(cls, path: Path) -> "Dataset":
+        stored = json.loads(path.read_bytes())
+        if stored.pop("version") != VERSION:
+            raise InputError(f"{path} was written by a newer popout; upgrade, or run the ingest stage again")
+        for record in stored["records"]:
+            if record["instances"] is not None:
+                record["instances"] = [Instance(**i | {"xyxy": tuple(i["xyxy"])}) for i in record["instances"]]
+        return cls(**stored | {"records": [Record(**record) for record in stored["records"]]})

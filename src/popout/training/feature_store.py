@@ -1,0 +1,64 @@
+"""Encoded scenes and crops on disk, read a few at a time so that training's memory doesn't grow with the data."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+
+from popout.encoders.grid import Features
+from popout.top_down.association import PADDED, Crops
+
+
+class SceneStore:
+    """A file for each image, named by its key."""
+
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self.folder, self.device = folder, device
+
+    def __setitem__(self, key: str, features: Features) -> None:
+        save_file(vars(features), self.folder / f"{key}.safetensors")
+
+    def __getitem__(self, key: str) -> Features:
+        return Features(**load_file(self.folder / f"{key}.safetensors", str(self.device)))
+
+    def centres(self, keys: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
+        """The mean patch and the mean embedding."""
+        means = [(view.patches.float().mean((0, 1)), view.embedding.float()) for view in map(self.__getitem__, keys)]
+        patches, embeddings = zip(*means, strict=True)
+        return torch.stack(patches).mean(0), torch.stack(embeddings).mean(0)
+
+
+class CropStore:
+    """Each object's crop, plain (copy 0) and jittered, in memory-mapped arrays of (objects, copies, ...).
+
+    `labels` holds each object's class, or None for a piece of background; `sources` the key of its image.
+    """
+
+    def __init__(self, folder: Path, device: torch.device, writable: bool = False) -> None:
+        listed = json.loads((folder / "objects.json").read_bytes())
+        self.labels: list[str | None] = listed["labels"]
+        self.sources: list[str] = listed["sources"]
+        self.copies: int = listed["copies"]
+        self.device = device
+        self._arrays = {
+            name: np.load(folder / f"{name}.npy", "r+" if writable else "r") for name in Crops.__dataclass_fields__
+        }
+
+    @classmethod
+    def create(
+        cls, folder: Path, labels: list[str | None], sources: list[str], copies: int, channels: int = 384
+    ) -> "CropStore":
+        (folder / "objects.json").write_text(json.dumps({"labels": labels, "sources": sources, "copies": copies}))
+        for name, shape in (("patches", (PADDED, channels)), ("embeddings", (channels,)), ("layout", (PADDED, 4))):
+            np.lib.format.open_memmap(folder / f"{name}.npy", "w+", np.float16, (len(labels), copies, *shape))
+        return cls(folder, torch.device("cpu"), writable=True)
+
+    def write(self, index: int, copies: Crops) -> None:
+        for name, array in self._arrays.items():
+            array[index] = getattr(copies, name).cpu().numpy()
+
+    def read(self, objects: np.ndarray, copies: np.ndarray) -> Crops:
+        return Crops(**{name: torch.from_numpy(a[objects, copies]).to(self.device) for name, a in self._arrays.items()})

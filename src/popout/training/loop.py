@@ -1,0 +1,46 @@
+"""The one training loop."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from popout.errors import ModelError
+from popout.progress import track
+
+POINTS = 50  # on a curve
+
+Curves = dict[str, list[tuple[int, float]]]
+
+
+def seeded(seed: int) -> np.random.Generator:
+    torch.manual_seed(seed)
+    return np.random.default_rng(seed)
+
+
+def optimise(
+    name: str, parameters: Iterable[nn.Parameter], losses: Callable[[], dict[str, Tensor]], steps: int, rate: float
+) -> Curves:
+    """Minimise the sum of `losses()` by AdamW, warming up to `rate` and then down a cosine. Returns each loss's curve."""
+    parameters = list(parameters)
+    optimiser = torch.optim.AdamW(parameters, rate, betas=(0.9, 0.98), weight_decay=0.05, fused=True)
+    curves: Curves = defaultdict(list)
+    recent = defaultdict(list)
+    for step in track(range(1, steps + 1), f"Training {name}"):
+        for group in optimiser.param_groups:
+            group["lr"] = rate * min(1, 20 * step / steps) * (1 + math.cos(math.pi * (step - 1) / steps)) / 2
+        terms = losses()
+        optimiser.zero_grad()
+        torch.stack(list(terms.values())).sum().backward()
+        if not nn.utils.clip_grad_norm_(parameters, 2.0).isfinite():
+            raise ModelError(f"training {name} diverged at step {step}; lower its learning_rate")
+        optimiser.step()
+        for term, value in terms.items():
+            recent[term].append(value.item())
+        if step % math.ceil(steps / POINTS) == 0 or step == steps:
+            for term in terms:
+                curves[f"{name}/{term}"].append((step, float(np.mean(recent.pop(term)))))
+    return dict(curves)
