@@ -78,7 +78,9 @@ class _Round(nn.Module):
         powers = torch.cat([offsets, offsets**2], -1).expand(*key.shape[:3], 4)
         sharpness = self.reach.exp() / scale**2
         query = torch.cat([query * 0.4, 2 * sharpness * middle, -sharpness], -1)
-        seen = F.scaled_dot_product_attention(query, torch.cat([key, powers], -1), torch.cat([value, powers], -1), scale=1)
+        seen = F.scaled_dot_product_attention(
+            query, torch.cat([key, powers], -1), torch.cat([value, powers], -1), scale=1
+        )
         content, mean, square = seen.split([CONTENT, 2, 2], -1)
         spread = ((square - mean**2).clamp(min=0) + 0.1).sqrt()
         seen = torch.cat([content, 4 * (mean - middle) / scale, 2 * (3.5 * spread / scale).log()], -1)

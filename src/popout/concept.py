@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -53,7 +54,10 @@ class Concept:
 
     @classmethod
     def of(
-        cls, like: Iterable[ExemplarLike] | ExemplarLike, unlike: Iterable[ExemplarLike] | ExemplarLike = (), name: str | None = None
+        cls,
+        like: Iterable[ExemplarLike] | ExemplarLike,
+        unlike: Iterable[ExemplarLike] | ExemplarLike = (),
+        name: str | None = None,
     ) -> "Concept":
         liked, unliked = _as_list(like), _as_list(unlike)
         if not 1 <= len(liked) <= MAX_EXEMPLARS or len(unliked) > MAX_EXEMPLARS:
@@ -62,8 +66,8 @@ class Concept:
                 f"not {len(liked)} and {len(unliked)}"
             )
         return cls(
-            tuple(read_exemplar(given, f"exemplar {i}") for i, given in enumerate(liked)),
-            tuple(read_exemplar(given, f"counter-example {i}") for i, given in enumerate(unliked)),
+            tuple(_read_given(given, f"exemplar {i}") for i, given in enumerate(liked)),
+            tuple(_read_given(given, f"counter-example {i}") for i, given in enumerate(unliked)),
             name,
         )
 
@@ -93,6 +97,14 @@ class Concept:
             raise InputError(f"{path} is not a saved concept: {error}") from error
 
 
+def load_concepts(folder: Path) -> dict[str, Concept]:
+    """A folder's concepts, by file name without the suffix."""
+    concepts = {file.stem: Concept.load(file) for file in sorted(folder.glob(f"[!.]*{SUFFIX}"))}
+    if not concepts:
+        raise InputError(f"there are no {SUFFIX} files in {folder}; `popout concept` makes them")
+    return concepts
+
+
 def _stored(pixels: np.ndarray, scale: dict[str, float] | None, path: object) -> Exemplar:
     alpha = Image.fromarray(pixels[..., 3]) if pixels.shape[2] == 4 else None
     return Exemplar(Raster(Image.fromarray(pixels[..., :3]), alpha, str(path)), Scale(**scale) if scale else None)
@@ -101,32 +113,36 @@ def _stored(pixels: np.ndarray, scale: dict[str, float] | None, path: object) ->
 def _is_boxed(given: object) -> bool:
     if not isinstance(given, tuple | list) or len(given) != 2:
         return False
-    return np.ndim(given[1]) == 1 if isinstance(given[1], np.ndarray) else (
-        isinstance(given[1], tuple | list) and all(isinstance(value, int | float | np.number) for value in given[1])
+    return (
+        np.ndim(given[1]) == 1
+        if isinstance(given[1], np.ndarray)
+        else (
+            isinstance(given[1], tuple | list) and all(isinstance(value, int | float | np.number) for value in given[1])
+        )
     )
 
 
-def _as_list(given: object) -> list:
+def _as_list(given: Any) -> list:
     """One exemplar may stand for a list of one."""
     single = _is_boxed(given) or isinstance(given, str | bytes | np.ndarray) or not isinstance(given, Iterable)
-    return [] if given is None else [given] if single else list(given)  # type: ignore[call-overload]
+    return [] if given is None else [given] if single else list(given)
 
 
-def read_exemplar(given: ExemplarLike, role: str) -> Exemplar:
+def _read_given(given: Any, role: str) -> Exemplar:
     source, box = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
-    raster = read_image(source, None if isinstance(source, str | os.PathLike) else role)  # type: ignore[arg-type]
-    window = (0, 0, *raster.rgb.size) if box is None else _checked_box(box, raster)
-    scale = None if box is None else Scale(_side(window), _side((0, 0, *raster.rgb.size)))
-    return Exemplar(object_crop(raster, window), scale)
+    return read_exemplar(read_image(source, None if isinstance(source, str | os.PathLike) else role), box)
 
 
-def object_crop(raster: Raster, window: tuple[int, int, int, int]) -> Raster:
-    """A window of the image, cut down to its opaque part and to `KEPT_SIDE`."""
-    if raster.alpha is not None:
-        opaque = raster.alpha.crop(window).point(lambda value: 255 * (value > 16)).getbbox()
-        if opaque is None:
-            raise InputError(f"{raster.name} is wholly transparent where its object should be")
-        window = (window[0] + opaque[0], window[1] + opaque[1], window[0] + opaque[2], window[1] + opaque[3])
+def read_exemplar(raster: Raster, box: Sequence[float] | np.ndarray | None) -> Exemplar:
+    whole = (0, 0, *raster.rgb.size)
+    window = whole if box is None else _checked_box(box, raster)
+    opaque = raster.opaque_part(window)
+    if opaque is None:
+        raise InputError(f"{raster.name} is wholly transparent where its object should be")
+    return Exemplar(_cut(raster, opaque), None if box is None else Scale(_side(opaque), _side(whole)))
+
+
+def _cut(raster: Raster, window: tuple[int, int, int, int]) -> Raster:
     width, height = window[2] - window[0], window[3] - window[1]
     shrink = min(1, KEPT_SIDE / max(width, height))
     size = (max(1, round(width * shrink)), max(1, round(height * shrink)))

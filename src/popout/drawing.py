@@ -14,7 +14,9 @@ def shrunk(image: Image.Image, side: int) -> Image.Image:
     return image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))), reducing_gap=2.0)
 
 
-def draw_answer(image: Image.Image, saliency: np.ndarray, boxes: Boxes, point: tuple[float, float] | None) -> Image.Image:
+def draw_answer(
+    image: Image.Image, saliency: np.ndarray, boxes: Boxes, point: tuple[float, float] | None
+) -> Image.Image:
     """What is salient keeps its light and glows; the rest is dimmed."""
     weight = saliency[..., None]
     canvas = Image.fromarray((np.asarray(image) * (0.45 + 0.35 * weight) + 0.2 * GLOW * weight).astype(np.uint8))

@@ -7,7 +7,7 @@ from pathlib import Path
 from popout.errors import InputError
 
 SUFFIXES = frozenset(
-    f".{suffix}" for suffix in "jpg jpeg jpe jfif mpo png tif tiff webp bmp gif ppm pgm avif heic heif".split()
+    f".{suffix}" for suffix in ["jpg", "jpeg", "jpe", "jfif", "mpo", "png", "tif", "tiff", "webp", "bmp", "gif", "ppm", "pgm", "avif", "heic", "heif"]
 )
 PICTURE_SUFFIX = ".popout.png"  # marks popout's own pictures: they replace no file of the user's, and are never read
 

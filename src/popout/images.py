@@ -30,6 +30,13 @@ class Raster:
     alpha: Image.Image | None
     name: str
 
+    def opaque_part(self, window: tuple[int, int, int, int]) -> tuple[int, int, int, int] | None:
+        """The box around what shows in `window`, if anything does."""
+        if self.alpha is None:
+            return window
+        box = self.alpha.crop(window).point(lambda value: 255 * (value > 16)).getbbox()
+        return box and (window[0] + box[0], window[1] + box[1], window[0] + box[2], window[1] + box[3])
+
 
 ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Raster
 
@@ -58,7 +65,9 @@ def read_image(source: ImageLike, name: str | None = None, max_pixels: int = MAX
     except InputError:
         raise
     except Image.DecompressionBombError:
-        raise TooLargeError(f"{name} has more than {max_pixels / 1e6:g} megapixels; scale it down or cut it up") from None
+        raise TooLargeError(
+            f"{name} has more than {max_pixels / 1e6:g} megapixels; scale it down or cut it up"
+        ) from None
     except UnidentifiedImageError:
         raise InputError(f"{name} is empty or not an image") from None
     except Exception as error:  # decoders report damage with many exception types

@@ -17,5 +17,7 @@ def track(items: Iterable[T], description: str, total: int | None = None) -> Ite
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     # Rich would otherwise send what is printed meanwhile to standard error, also when it is meant for a pipe.
-    with Progress(*columns, console=Console(stderr=True, soft_wrap=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+    with Progress(
+        *columns, console=Console(stderr=True, soft_wrap=True), transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
         yield from bar.track(items, total, description=description)

@@ -32,9 +32,7 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as `--json` and the server give them."""
         return {
-            "width": self.image.width,
-            "height": self.image.height,
-            "score": round(self.score, 4),
+            **scored(self.image, self.score),
             "point": [round(value, 2) for value in self.point],
             "boxes": [{"xyxy": [round(v, 2) for v in xyxy.tolist()], "score": round(s, 4)} for xyxy, s in self.boxes],
         }
@@ -50,6 +48,11 @@ class Result:
 
     def _repr_png_(self) -> bytes:
         return png_bytes(self.draw())
+
+
+def scored(image: Image.Image, score: float) -> dict[str, Any]:
+    """The fields that every verb's JSON answer has."""
+    return {"width": image.width, "height": image.height, "score": round(score, 4)}
 
 
 def png_bytes(image: Image.Image) -> bytes:

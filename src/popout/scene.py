@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -24,11 +25,17 @@ class View:
     window: Window
     patches: int = SCENE_PATCHES
 
-    def to_pixels(self, xyxy: Tensor, shape: tuple[int, int]) -> Tensor:
+    def to_pixels(self, xyxy: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """From cells of this view's grid to pixels of the image, for (..., 4) boxes."""
         x0, y0, x1, y1 = self.window
-        scale = xyxy.new_tensor([(x1 - x0) / shape[1], (y1 - y0) / shape[0]] * 2)
-        return (xyxy * scale + xyxy.new_tensor([x0, y0] * 2)).minimum(xyxy.new_tensor([x1, y1] * 2))
+        pixels = xyxy * np.array([(x1 - x0) / shape[1], (y1 - y0) / shape[0]] * 2) + (x0, y0, x0, y0)
+        return np.minimum(pixels, (x1, y1, x1, y1)).astype(np.float32)
+
+    def peak(self, cells: np.ndarray) -> tuple[float, float]:
+        """The centre of the highest cell, in pixels of the image."""
+        row, column = np.unravel_index(cells.argmax(), cells.shape)
+        x, y, _, _ = self.to_pixels(np.array([column, row] * 2) + 0.5, cells.shape).tolist()
+        return x, y
 
 
 class Scene:
@@ -38,7 +45,7 @@ class Scene:
         self.raster, self.encoder = raster, encoder
         self.width, self.height = raster.rgb.size
         self.whole = View((0, 0, self.width, self.height))
-        self.as_crop = View(self.whole.window, CROP_PATCHES)
+        self.as_crop = View(raster.opaque_part((0, 0, *raster.rgb.size)) or self.whole.window, CROP_PATCHES)
         self._features: dict[View, Features] = {}
         self._blank: dict[View, bool] = {}
         self._derived: dict[Hashable, Any] = {}
@@ -60,7 +67,9 @@ class Scene:
         if self.raster.alpha is None:
             return None
         x0, y0, x1, y1 = view.window
-        cells = self.raster.alpha.resize(grid_shape(x1 - x0, y1 - y0, view.patches)[::-1], Image.Resampling.BOX, view.window)
+        cells = self.raster.alpha.resize(
+            grid_shape(x1 - x0, y1 - y0, view.patches)[::-1], Image.Resampling.BOX, view.window
+        )
         return torch.tensor(list(cells.tobytes())) / 255
 
     def derived(self, key: Hashable, compute: Callable[[], T]) -> T:

@@ -34,8 +34,12 @@ class Corpus:
         centre = patches.mean(0)
         patches = F.normalize(patches - centre, dim=-1)
         basis = torch.linalg.eigh(patches.T @ patches).eigenvectors[:, -dimensions:].contiguous()
-        index = faiss.IndexScalarQuantizer(len(centre), faiss.ScalarQuantizer.QT_8bit_uniform, faiss.METRIC_INNER_PRODUCT)
-        index.train(np.array([[-0.4] * index.d, [0.4] * index.d], np.float32))  # the range of a unit embedding's entries
+        index = faiss.IndexScalarQuantizer(
+            len(centre), faiss.ScalarQuantizer.QT_8bit_uniform, faiss.METRIC_INNER_PRODUCT
+        )
+        index.train(
+            np.array([[-0.4] * index.d, [0.4] * index.d], np.float32)
+        )  # the range of a unit embedding's entries
         quantised = []
         for view in views:
             index.add(_unit_embedding(view))

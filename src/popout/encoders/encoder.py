@@ -13,7 +13,7 @@ from popout.encoders.weights import Checkpoint, locate
 from popout.errors import InputError
 
 # Patches in one pass. On a CPU, larger batches fall out of the cache and get slower.
-BATCH_PATCHES = {"cpu": 1_300, "cuda": 20_000}
+BATCH_PATCHES = {"cpu": 700, "cuda": 20_000}
 
 
 def choose_device(name: str) -> torch.device:

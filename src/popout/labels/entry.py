@@ -33,6 +33,11 @@ class Labels:
     faults: list[str] = field(default_factory=list)  # each names its file; what it describes was left out
 
 
+def whole_pixels(box: Box) -> tuple[int, int, int, int]:
+    x0, y0, x1, y1 = map(round, box)
+    return x0, y0, max(x1, x0 + 1), max(y1, y0 + 1)
+
+
 def split_named_in(words: list[str]) -> str | None:
     """The split that a word such as `valid` or `train2017` names."""
     names = (SPLIT_NAMES.get(word.lower().rstrip("0123456789")) for word in words)

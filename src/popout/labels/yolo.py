@@ -60,4 +60,6 @@ def _class_names(folder: Path) -> dict[float, str]:
         numbered = enumerate(names) if isinstance(names, list) else names.items()
         return {float(number): name.strip() for number, name in numbered if name.strip()}
     except (yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{file} must give the class names, in YAML as a list or map under `names`: {error}") from error
+        raise InputError(
+            f"{file} must give the class names, in YAML as a list or map under `names`: {error}"
+        ) from error

@@ -12,10 +12,12 @@ from torch.nn import functional as F
 
 from popout.encoders.grid import Features, cell_centres
 from popout.prototypes import cluster
+from popout.top_down.memory import Memory
 
 PADDED = 150  # no crop's grid has more cells
 PARTS = 8
 EMBEDDING, MEAN, FIRST_PART = 0, 1, 2  # the rows of a description
+FACTS = 4
 COMPARISONS = 4  # channels from one call of `compare`
 
 
@@ -42,30 +44,24 @@ class Crops:
 
 @dataclass(frozen=True)
 class Prompts:
-    """M concepts as descriptions: `like` is (M, K, rows, C) and `unlike` (M, U, rows, C), where U may be 0."""
+    """M concepts, ready to be compared with anything. Each pair holds K exemplars and U counter-examples, U >= 0."""
 
-    like: Tensor
-    unlike: Tensor
-
-    def row(self, index: int) -> tuple[Tensor, Tensor]:
-        return self.like[:, :, index], self.unlike[:, :, index]
-
-    def agreement(self) -> tuple[Tensor, Tensor]:
-        """Each exemplar's weight (M, K), low for one unlike the rest, and (M, 3) facts about the whole concept."""
-        vectors, count = self.like[:, :, MEAN], self.like.shape[1]
-        kinship = ((vectors @ vectors.mT).sum(-1) - 1) / max(count - 1, 1)
-        ones = kinship.new_ones(len(kinship))
-        facts = [kinship.mean(1), ones / count, ones * bool(self.unlike.shape[1])]
-        return (3 * kinship).softmax(1), torch.stack(facts, -1)
+    embeddings: tuple[Tensor, Tensor]  # (M, K or U, C)
+    means: tuple[Tensor, Tensor]
+    recalled: tuple[Tensor, Tensor]
+    parts: Tensor  # (M, K, PARTS, C)
+    weights: Tensor  # (M, K), low for an exemplar unlike the rest
+    facts: Tensor  # (M, FACTS)
 
 
-def compare(queries: Tensor, like: Tensor, unlike: Tensor, weights: Tensor) -> Tensor:
+def compare(queries: Tensor, pair: tuple[Tensor, Tensor], weights: Tensor) -> Tensor:
     """Unit queries (N, C) against M concepts' unit vectors (M, K or U, C): (M, N, COMPARISONS).
 
     The cosine to the exemplars' weighted mean, the mean and the best cosine to single exemplars,
     and how near the closest counter-example comes to that best one.
     """
-    cosines = (torch.cat([like, unlike], 1) @ queries.T).float()
+    like, unlike = pair
+    cosines = (torch.cat(pair, 1) @ queries.T).float()
     liked, unliked = cosines.split([like.shape[1], unlike.shape[1]], 1)
     mean, best = (weights[..., None] * liked).sum(1), liked.amax(1)
     length = (weights[..., None] * like).sum(1).norm(dim=-1, keepdim=True).clamp(min=1e-3)
@@ -73,33 +69,21 @@ def compare(queries: Tensor, like: Tensor, unlike: Tensor, weights: Tensor) -> T
     return torch.stack([mean / length, mean, best, rival], -1)
 
 
-class Metric(nn.Module):
-    """A low-rank correction of the encoder's space. It starts as none, and leaves most directions untouched."""
-
-    def __init__(self, channels: int, rank: int = 48) -> None:
-        super().__init__()
-        self.down, self.up = nn.Linear(channels, rank, bias=False), nn.Linear(rank, channels, bias=False)
-        nn.init.zeros_(self.up.weight)
-
-    def forward(self, vectors: Tensor) -> Tensor:
-        return F.normalize(vectors + self.up(self.down(vectors)), dim=-1)
-
-    def departure(self) -> Tensor:
-        """The squared size of the correction. Training pays for it, so that it can't learn its classes by heart."""
-        return (self.up.weight @ self.down.weight).square().sum()
-
-
 class Association(nn.Module):
     patch_centre: Tensor
     embedding_centre: Tensor
+    whitening: Tensor  # damps the directions in which objects of one class differ: pose, part, blur
 
     def __init__(self, channels: int = 384) -> None:
         super().__init__()
         self.register_buffer("patch_centre", torch.zeros(channels))
         self.register_buffer("embedding_centre", torch.zeros(channels))
-        self.weigh = nn.Sequential(nn.Linear(7, 16), nn.GELU(), nn.Linear(16, 1))
-        self.metrics = nn.ModuleList([Metric(channels), Metric(channels)])
-        self.judge = nn.Sequential(nn.Linear(4 * COMPARISONS + 3, 32), nn.GELU(), nn.Linear(32, 1))
+        self.register_buffer("whitening", torch.eye(channels))
+        self.memory = Memory(channels)
+        correction = nn.Linear(16, 1, bias=False)
+        nn.init.zeros_(correction.weight)
+        self.weigh = nn.Sequential(nn.Linear(7, 16), nn.GELU(), correction)
+        self.judge = nn.Sequential(nn.Linear(3 * COMPARISONS + FACTS + 1, 48), nn.GELU(), nn.Linear(48, 1))
 
     def unit_patches(self, patches: Tensor) -> Tensor:
         return F.normalize(patches.float() - self.patch_centre, dim=-1)
@@ -107,28 +91,47 @@ class Association(nn.Module):
     def unit_embeddings(self, embeddings: Tensor) -> Tensor:
         return F.normalize(embeddings.float() - self.embedding_centre, dim=-1)
 
+    def whiten(self, vectors: Tensor) -> Tensor:
+        return F.normalize((vectors @ self.whitening).float(), dim=-1)
+
     def describe(self, crops: Crops, parts: bool = True) -> Tensor:
         """(B, 2 + PARTS, C) unit vectors: each crop's embedding, its object's mean patch, and its object's parts."""
-        patches, embeddings = self.unit_patches(crops.patches), self.unit_embeddings(crops.embeddings)
-        weights = self._object_weights(patches, embeddings, crops.layout.float())
-        rows = [embeddings[:, None], F.normalize(weights[:, None] @ patches, dim=-1)]
-        return torch.cat([*rows, cluster(patches, weights, PARTS)] if parts else rows, 1)
+        patches, weights = self.weighted_patches(crops)
+        rows = [weights[:, None] @ patches, *([cluster(patches, weights, PARTS)] if parts else [])]
+        return torch.cat([self.unit_embeddings(crops.embeddings)[:, None], self.whiten(torch.cat(rows, 1))], 1)
+
+    def prompts(self, like: Tensor, unlike: Tensor) -> Prompts:
+        """From descriptions (M, K, rows, C) and (M, U, rows, C)."""
+        means, count = (like[:, :, MEAN], unlike[:, :, MEAN]), like.shape[1]
+        kinship = ((means[0] @ means[0].mT).sum(-1) - 1) / max(count - 1, 1)
+        weights, ones = (3 * kinship).softmax(1), kinship.new_ones(len(kinship))
+        recalled, familiarity = self.memory(means[0])
+        facts = [kinship.mean(1), ones / count, ones * bool(unlike.shape[1]), (weights * familiarity).sum(1)]
+        embeddings = (like[:, :, EMBEDDING], unlike[:, :, EMBEDDING])
+        recollections = (recalled, self.memory(means[1])[0])
+        return Prompts(embeddings, means, recollections, like[:, :, FIRST_PART:], weights, torch.stack(facts, -1))
 
     def forward(self, queries: Tensor, prompts: Prompts) -> Tensor:
         """The logit that each described query (N, rows, C) is of each concept's kind: (M, N)."""
-        weights, facts = prompts.agreement()
-        channels = [facts[:, None].expand(-1, len(queries), -1)]
-        for row, metric in zip((EMBEDDING, MEAN), self.metrics, strict=True):
-            query, (like, unlike) = queries[:, row], prompts.row(row)
-            channels += [compare(query, like, unlike, weights), compare(metric(query), metric(like), metric(unlike), weights)]
+        recalled, familiarity = self.memory(queries[:, MEAN])
+        channels = [
+            compare(queries[:, EMBEDDING], prompts.embeddings, prompts.weights),
+            compare(queries[:, MEAN], prompts.means, prompts.weights),
+            compare(recalled, prompts.recalled, prompts.weights),
+            prompts.facts[:, None].expand(-1, len(queries), -1),
+            familiarity[None, :, None].expand(len(prompts.facts), -1, -1),
+        ]
         return 3 * self.judge(4 * torch.cat(channels, -1) - 1)[..., 0]
 
-    def _object_weights(self, patches: Tensor, embeddings: Tensor, layout: Tensor) -> Tensor:
-        """How far each patch belongs to the crop's object rather than to its background: (B, N), summing to 1."""
-        attention, x, y, opacity = layout.unbind(-1)
+    def weighted_patches(self, crops: Crops) -> tuple[Tensor, Tensor]:
+        """Unit patches (B, N, C), and how far each belongs to its crop's object: (B, N), summing to 1."""
+        patches, embeddings = self.unit_patches(crops.patches), self.unit_embeddings(crops.embeddings)
+        attention, x, y, opacity = crops.layout.float().unbind(-1)
         nearness, rim = (-2 * (x**2 + y**2)).exp(), torch.maximum(x.abs(), y.abs()) ** 8
-        anchors = F.normalize((torch.stack([attention * nearness, nearness, rim], 1) * opacity[:, None]) @ patches, dim=-1)
+        anchors = F.normalize(
+            (torch.stack([attention * nearness, nearness, rim], 1) * opacity[:, None]) @ patches, dim=-1
+        )
         cosines = patches @ torch.cat([anchors, embeddings[:, None]], 1).mT
         clues = torch.cat([4 * cosines - 1, torch.stack([(attention + 0.05).log(), nearness, rim], -1)], -1)
         prior = ((attention + 0.05).sqrt() * nearness).log() + (opacity + 1e-12).log()
-        return (prior + self.weigh(clues)[..., 0]).softmax(1)
+        return patches, (prior + self.weigh(clues)[..., 0]).softmax(1)

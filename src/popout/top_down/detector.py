@@ -12,11 +12,11 @@ from torch.nn import functional as F
 
 from popout.box_head import BoxHead, cover
 from popout.encoders.grid import Features
-from popout.top_down.association import COMPARISONS, EMBEDDING, FIRST_PART, MEAN, Association, Metric, Prompts, compare
+from popout.top_down.association import COMPARISONS, FACTS, Association, Prompts, compare
 
 WIDTH = 32
-CUES = 4
-CHANNELS = 6 * COMPARISONS + 3 + 3 + CUES
+CUES = 6
+CHANNELS = 6 * COMPARISONS + 3 + FACTS + CUES
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class Survey:
 
     shape: tuple[int, int]
     embedding: Tensor  # (C,)
-    raw: Tensor  # (2, N, C): each patch, and the object in its box
-    learnt: Tensor  # (3, N, C): those two and the mean of the patch's kin, through the metric
+    vectors: Tensor  # (3, N, C): each patch, the object in its box, and the mean of the patches like it
+    recalled: Tensor  # (2, N, C): what the last two call to mind
     xyxy: Tensor  # (N, 4) in cells
     cues: Tensor  # (N, CUES)
 
@@ -44,7 +44,6 @@ class Detector(nn.Module):
     def __init__(self, channels: int = 384) -> None:
         super().__init__()
         self.box_head = BoxHead(channels)
-        self.metric = Metric(channels)
         self.embed = nn.Linear(CHANNELS, WIDTH)
         self.blocks = nn.ModuleList([_Block(), _Block()])
         self.patch_logits = nn.Linear(WIDTH, 2)
@@ -54,27 +53,28 @@ class Detector(nn.Module):
         """`boxes` is the box head's prediction for this view, where the caller has kept it."""
         grid = association.unit_patches(view.patches)
         xyxy, quality = boxes or self.box_head.predict(grid)
-        patches = grid.flatten(0, 1)
-        cosines, inside = patches @ patches.T, cover(xyxy, *view.shape)
-        kin = (8 * (cosines - 1)).exp() @ patches
-        region = (inside * (cosines.clamp(min=0) + 0.05)) @ patches
-        vectors = F.normalize(torch.stack([patches, region, kin]), dim=-1)
-        cues = [(view.attention.flatten() + 0.05).log() / 4, quality, inside.sum(1).log() / 6, cosines.mean(1)]
+        patches = association.whiten(grid.flatten(0, 1))
+        cosines, inside = (patches @ patches.T).float(), cover(xyxy, *view.shape)
+        pooling = torch.stack([inside * (cosines.clamp(min=0) + 0.05), (8 * (cosines - 1)).exp()])
+        pooled = F.normalize((pooling @ patches).float(), dim=-1)
+        recalled, familiarity = association.memory(pooled)
+        attention = (view.attention.flatten().float() + 0.05).log() / 4
+        cues = torch.stack([attention, quality, inside.sum(1).log() / 6, cosines.mean(1), *familiarity], -1)
         embedding = association.unit_embeddings(view.embedding)
-        return Survey(view.shape, embedding, vectors[:2], self.metric(vectors), xyxy, torch.stack(cues, -1).float())
+        return Survey(view.shape, embedding, torch.cat([patches[None], pooled]), recalled, xyxy, cues)
 
     def forward(self, survey: Survey, prompts: Prompts) -> Evidence:
-        weights, facts = prompts.agreement()
-        (like, unlike), count = prompts.row(MEAN), len(survey.xyxy)
-        raw = compare(survey.raw.flatten(0, 1), like, unlike, weights)
-        learnt = compare(survey.learnt.flatten(0, 1), self.metric(like), self.metric(unlike), weights)
-        matches = (prompts.like[:, :, FIRST_PART:] @ survey.raw[0].T).float()  # (M, K, parts, N)
+        weights, count = prompts.weights, len(survey.xyxy)
+        direct = compare(survey.vectors.flatten(0, 1), prompts.means, weights)
+        recalled = compare(survey.recalled.flatten(0, 1), prompts.recalled, weights)
+        matches = (prompts.parts @ survey.vectors[0].T).float()  # (M, K, parts, N)
         nearest = matches.amax(2)
         parts = torch.stack([(nearest * weights[..., None]).sum(1), nearest.amax(1)], -1)
         found_again = (matches.amax(3).mean(2) * weights).sum(1, keepdim=True)  # are all the exemplars' parts here?
-        whole = compare(survey.embedding[None], *prompts.row(EMBEDDING), weights)[:, 0]
-        overall = torch.cat([whole, found_again, facts], -1)[:, None].expand(-1, count, -1)
-        channels = [*raw.split(count, 1), *learnt.split(count, 1), parts, overall, survey.cues.expand(len(like), -1, -1)]
+        whole = compare(survey.embedding[None], prompts.embeddings, weights)[:, 0]
+        overall = torch.cat([whole, found_again, prompts.facts], -1)[:, None].expand(-1, count, -1)
+        cues = survey.cues.expand(len(weights), -1, -1)
+        channels = [*direct.split(count, 1), *recalled.split(count, 1), parts, overall, cues]
         hidden = self.embed(4 * torch.cat(channels, -1) - 1)
         for block in self.blocks:
             hidden = block(hidden, survey.shape)

@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from popout.boxes import Boxes, area, intersection, vote
+from popout.boxes import Boxes, vote
 from popout.concept import Concept
 from popout.encoders.encoder import Encoder
 from popout.images import Raster
-from popout.progress import track
 from popout.result import Result, stretch
 from popout.scene import Scene, View, encode_views
 from popout.top_down.association import Association, Crops, Prompts
@@ -47,7 +46,9 @@ class TopDown(nn.Module):
         if concept not in self._prompts:
             crops: list[Raster] = [exemplar.crop for exemplar in concept.like + concept.unlike]
             described = self._describe([Scene(crop, encoder) for crop in crops])[None]
-            self._prompts[concept] = Prompts(described[:, : len(concept.like)], described[:, len(concept.like) :])
+            self._prompts[concept] = self.association.prompts(
+                *described.split([len(concept.like), len(concept.unlike)], 1)
+            )
         return self._prompts[concept]
 
     @torch.no_grad()
@@ -79,18 +80,19 @@ class TopDown(nn.Module):
         if view == scene.whole:
             survey = scene.derived((self, view), lambda: self.detector.survey(features, self.association))
         else:  # a survey takes ten times the memory of its features, and there may be hundreds of tiles
-            boxes = scene.derived((self, view), lambda: self.detector.box_head.predict(self.association.unit_patches(features.patches)))
+            boxes = scene.derived(
+                (self, view), lambda: self.detector.box_head.predict(self.association.unit_patches(features.patches))
+            )
             survey = self.detector.survey(features, self.association, boxes)
         evidence = self.detector(survey, prompts)
         score = 0.0 if scene.is_blank(view) else evidence.present.sigmoid().item()
-        cells = score * evidence.on_object.sigmoid().view(survey.shape).cpu().numpy()
-        row, column = divmod(int(evidence.on_object.argmax()), survey.shape[1])
-        centre = view.to_pixels(torch.tensor([column, row] * 2) + 0.5, survey.shape)
-        xyxy = view.to_pixels(survey.xyxy, survey.shape).cpu().numpy()
-        right = evidence.box_right[0].sigmoid().cpu().numpy()
-        whole = ~cut_by_seam(xyxy, view, scene.width, scene.height)
-        candidates = Boxes(xyxy, score * right)[whole]
-        return _Sighting(view, score, cells, (centre[0].item(), centre[1].item()), vote(candidates, OVERLAP, threshold))
+        on_object = evidence.on_object.view(survey.shape)
+        xyxy = view.to_pixels(survey.xyxy.cpu().numpy(), survey.shape)
+        candidates = Boxes(xyxy, score * evidence.box_right[0].sigmoid().cpu().numpy())
+        boxes = vote(candidates[~cut_by_seam(xyxy, view, scene.width, scene.height)], OVERLAP, threshold)
+        return _Sighting(
+            view, score, score * on_object.sigmoid().cpu().numpy(), view.peak(on_object.cpu().numpy()), boxes
+        )
 
 
 def _merge(sightings: list[_Sighting]) -> Boxes:

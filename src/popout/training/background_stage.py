@@ -1,7 +1,5 @@
 """He et al.'s stage 2: concepts against whole scenes, with their backgrounds and look-alikes, from boxes only."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,86 +7,49 @@ from torch.nn import functional as F
 
 from popout.box_head import cover
 from popout.encoders.encoder import fastest_dtype
-from popout.progress import track
-from popout.top_down.association import Association, Prompts
-from popout.top_down.detector import Detector
+from popout.top_down.association import Association
+from popout.top_down.search import TopDown
 from popout.training.box_training import BoxLesson, paired_iou, train_box_head
-from popout.training.dataset import Record
 from popout.training.episodes import Episodes
 from popout.training.feature_store import CropStore, SceneStore
 from popout.training.loop import Curves, optimise
+from popout.training.scene_lessons import SceneLesson
 
 SCENES, ABSENT = 2, 5  # in a step, and the absent classes asked of each
 ABSENT_WEIGHT = 2.0  # with ABSENT, it sets the odds at which a score of 0.5 is right half the time: about 1 to 7
 
 
-@dataclass(frozen=True)
-class SceneLesson(BoxLesson):
-    labels: list[str]
-    difficult: Tensor
-
-
-@torch.no_grad()
-def scene_lessons(records: list[Record], scenes: SceneStore, association: Association) -> list[SceneLesson]:
-    lessons = []
-    for record in track(records, "Shaping boxes"):
-        view, instances = scenes[record.key], record.instances or []
-        patches, (rows, columns) = association.unit_patches(view.patches).flatten(0, 1), view.shape
-        scale = patches.new_tensor([columns / record.width, rows / record.height] * 2)
-        xyxy = patches.new_tensor([instance.xyxy for instance in instances]).view(-1, 4) * scale
-        labels, difficult = [i.label for i in instances], patches.new_tensor([i.difficult for i in instances]).bool()
-        masks = masks_from_boxes(patches, cover(xyxy, rows, columns), labels)
-        lessons.append(SceneLesson(record.key, view.shape, xyxy, masks, labels, difficult))
-    return lessons
-
-
-def masks_from_boxes(patches: Tensor, inside: Tensor, labels: list[str]) -> Tensor:
-    """Which cells of each box show its object: (objects, N) from unit `patches` (N, C) and the boxes' `inside`.
-
-    Background in a box looks like something outside it, and an occluder like the content of a smaller box.
-    A cell is kept as far as the cells most like it lie in boxes of the same class.
-    """
-    if not labels:
-        return inside
-    same = inside.new_tensor([[a == b for b in labels] for a in labels])
-    kin = (12 * patches @ patches.T).fill_diagonal_(-torch.inf).softmax(1)
-    of_class = (same @ inside).clamp(max=1) @ kin.T
-    # Small objects have few cells, and so more kin outside: judge each against its own best cell.
-    of_class = of_class / (of_class * (inside > 0)).amax(1, keepdim=True).clamp(min=1e-6)
-    masks = inside * ((of_class - 0.6) / 0.3).clamp(0, 1)
-    areas = inside.sum(1)
-    in_front = ((areas[None] < areas[:, None]).float() @ masks).clamp(max=1)
-    return masks * (1 - 0.9 * in_front)
-
-
 def train_boxes(
-    detector: Detector,
-    association: Association,
+    heads: TopDown,
     lessons: list[SceneLesson],
     scenes: SceneStore,
-    steps: int,
+    epochs: float,
     rate: float,
     random: np.random.Generator,
 ) -> Curves:
     clear = [BoxLesson(s.key, s.shape, s.xyxy[~s.difficult], s.masks[~s.difficult]) for s in lessons]
-    clear = [lesson for lesson in clear if len(lesson.xyxy)]
     return train_box_head(
-        detector.box_head, clear, lambda key: association.unit_patches(scenes[key].patches), steps, rate, random
+        "boxes",
+        heads.detector.box_head,
+        clear,
+        lambda key: heads.association.unit_patches(scenes[key].patches),
+        epochs,
+        rate,
+        random,
     )
 
 
 def train_background(
-    detector: Detector,
-    association: Association,
+    heads: TopDown,
     lessons: list[SceneLesson],
     scenes: SceneStore,
     crops: CropStore,
     episodes: Episodes,
-    steps: int,
+    epochs: float,
     rate: float,
-    metric_penalty: float,
 ) -> Curves:
     """Association and the box head stay as they are: the paper, too, protects stage 1 from stage 2."""
+    association, detector = heads.association, heads.detector
     random, descriptions = episodes.random, describe_all(association, crops)
     boxes: dict[str, tuple[Tensor, Tensor]] = {}
     halved = fastest_dtype(scenes.device) == torch.bfloat16
@@ -108,7 +69,8 @@ def train_background(
         if not asked:
             return detector.presence[0].weight.sum().expand(3) * 0
         rivals = [_rival(label, present, episodes) for label in asked] if unlike else asked
-        prompts = Prompts(exemplars(asked, like, lesson.key), exemplars(rivals, unlike, lesson.key))
+        association.memory.forget(episodes.forgotten_share())
+        prompts = association.prompts(exemplars(asked, like, lesson.key), exemplars(rivals, unlike, lesson.key))
         with torch.autocast(scenes.device.type, torch.bfloat16, halved):
             evidence = detector(detector.survey(view, association, boxes[lesson.key]), prompts)
         there = (torch.arange(len(asked), device=scenes.device) < len(present)).float()
@@ -123,11 +85,12 @@ def train_background(
 
     def losses() -> dict[str, Tensor]:
         terms = torch.stack([scene_losses(lessons[i]) for i in random.integers(len(lessons), size=SCENES)]).mean(0)
-        named = dict(zip(("presence", "saliency", "box"), terms, strict=True))
-        return named | {"metric": metric_penalty * detector.metric.departure()}
+        return dict(zip(("presence", "saliency", "box"), terms, strict=True))
 
     trained = [value for name, value in detector.named_parameters() if not name.startswith("box_head.")]
-    return optimise("background", trained, losses, steps, rate)
+    curves = optimise("background", trained, losses, epochs * len(lessons) / SCENES, rate)
+    association.memory.forget(0)
+    return curves
 
 
 @torch.no_grad()

@@ -24,14 +24,15 @@ class BoxLesson:
 
 
 def train_box_head(
+    name: str,
     head: BoxHead,
     lessons: list[BoxLesson],
     unit_patches: Callable[[str], Tensor],
-    steps: int,
+    epochs: float,
     rate: float,
     random: np.random.Generator,
 ) -> Curves:
-    by_shape = defaultdict(list)
+    lessons, by_shape = [lesson for lesson in lessons if len(lesson.xyxy)], defaultdict(list)
     for lesson in lessons:
         by_shape[lesson.shape].append(lesson)
 
@@ -49,7 +50,7 @@ def train_box_head(
         }
 
     head.train()
-    curves = optimise("boxes", head.parameters(), losses, steps, rate)
+    curves = optimise(name, head.parameters(), losses, epochs * len(lessons) / SCENES, rate)
     head.eval()
     return curves
 

@@ -8,12 +8,12 @@ from popout.boxes import intersection
 from popout.encoders.encoder import Encoder
 from popout.encoders.grid import CROP_PATCHES, fit
 from popout.images import read_image
-from popout.labels.entry import Box
+from popout.labels.entry import Box, whole_pixels
 from popout.progress import track
 from popout.top_down.association import Crops
 from popout.training.dataset import Record
 from popout.training.feature_store import CropStore
-from popout.training.jitter import jittered_crop, whole_pixels
+from popout.training.jitter import jittered_crop
 
 
 def encode_crops(records: list[Record], encoder: Encoder, folder: Path, jitters: int, background_share: float) -> None:
@@ -34,7 +34,9 @@ def _pieces(record: Record, background_share: float) -> list[tuple[str | None, B
     """Label, box and seed of an image's objects and, for a share of images, of one piece of background."""
     seed, instances = int(record.key[:7], 16), record.instances or []
     pieces: list[tuple[str | None, Box, int]] = [
-        (instance.label, instance.xyxy, seed + 100 * i) for i, instance in enumerate(instances) if not instance.difficult
+        (instance.label, instance.xyxy, seed + 100 * i)
+        for i, instance in enumerate(instances)
+        if not instance.difficult
     ]
     random, size = np.random.default_rng(seed), np.array([record.width, record.height])
     if random.random() < background_share:

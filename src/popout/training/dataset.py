@@ -1,5 +1,6 @@
 """The data set as the pipeline keeps it: one JSON file of checked records that point at the user's images."""
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from popout.files import write_whole
 from popout.labels.entry import Instance
 
 VERSION = 1
+MIN_CLASS_IMAGES = 3  # training images that must show a class for it to be trained on
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,12 @@ class Dataset:
         """The images that discovery learns from, each once, in an order that no label or file name affects."""
         unique = {record.key: record for record in self.records if record.split in ("train", "corpus")}
         return [unique[key] for key in sorted(unique)]
+
+    def fingerprint(self) -> str:
+        """Of the images' bytes, their splits and their labels, wherever the files lie."""
+        return hashlib.sha256(
+            repr(sorted(repr((r.key, r.split, r.instances)) for r in self.records)).encode()
+        ).hexdigest()
 
     def save(self, path: Path) -> None:
         write_whole(path, json.dumps({"version": VERSION, **asdict(self)}).encode())

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from popout.training.dataset import MIN_CLASS_IMAGES
 from popout.training.feature_store import CropStore
 
-MIN_IMAGES = 3  # that must show a class for it to be trained on
 EXEMPLAR_COUNTS = (1, 1, 2, 3, 4, 4, 4, 8, 16)
 COUNTER_EXAMPLE_COUNTS = (0, 0, 0, 0, 1, 4)
+FORGOTTEN_SHARES = (0.0, 0.3, 0.6)
 
 
 class Episodes:
@@ -14,7 +15,7 @@ class Episodes:
         self.random, self.copies = random, crops.copies
         self.sources, labels = np.array(crops.sources), np.array(crops.labels, object)
         pools = {label: np.flatnonzero(labels == label) for label in sorted(set(filter(None, crops.labels)))}
-        self.pools = {label: pool for label, pool in pools.items() if len(set(self.sources[pool])) >= MIN_IMAGES}
+        self.pools = {label: pool for label, pool in pools.items() if len(set(self.sources[pool])) >= MIN_CLASS_IMAGES}
         self.classes = list(self.pools)
         self.background = np.flatnonzero([label is None for label in crops.labels])
 
@@ -22,6 +23,10 @@ class Episodes:
         """How many exemplars and counter-examples every concept of one step gets."""
         unlike = self.random.choice(COUNTER_EXAMPLE_COUNTS) if len(self.classes) > 1 else 0
         return int(self.random.choice(EXEMPLAR_COUNTS)), int(unlike)
+
+    def forgotten_share(self) -> float:
+        """Of the memory's classes. A concept whose class is forgotten stands in for one that training never saw."""
+        return float(self.random.choice(FORGOTTEN_SHARES))
 
     def objects(self, label: str, count: int, not_from: str | None = None) -> np.ndarray:
         pool = self.pools[label]

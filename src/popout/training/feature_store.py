@@ -1,15 +1,20 @@
 """Encoded scenes and crops on disk, read a few at a time so that training's memory doesn't grow with the data."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 
-from popout.encoders.grid import Features
+from popout.encoders.encoder import Encoder
+from popout.encoders.grid import SCENE_PATCHES, Features, fit
+from popout.images import read_image
+from popout.progress import track
 from popout.top_down.association import PADDED, Crops
+from popout.training.dataset import Record
+
+BATCH = 32
 
 
 class SceneStore:
@@ -18,17 +23,18 @@ class SceneStore:
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.folder, self.device = folder, device
 
-    def __setitem__(self, key: str, features: Features) -> None:
-        save_file(vars(features), self.folder / f"{key}.safetensors")
+    def encode(self, records: list[Record], encoder: Encoder) -> None:
+        for start in track(range(0, len(records), BATCH), "Encoding scenes"):
+            batch = records[start : start + BATCH]
+            views = [fit(read_image(record.path).rgb, SCENE_PATCHES, encoder.patch_size) for record in batch]
+            for record, features in zip(batch, encoder(views), strict=True):
+                save_file(vars(features), self.folder / f"{record.key}.safetensors")
+
+    def keys(self) -> list[str]:
+        return sorted(file.stem for file in self.folder.iterdir())
 
     def __getitem__(self, key: str) -> Features:
         return Features(**load_file(self.folder / f"{key}.safetensors", str(self.device)))
-
-    def centres(self, keys: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
-        """The mean patch and the mean embedding."""
-        means = [(view.patches.float().mean((0, 1)), view.embedding.float()) for view in map(self.__getitem__, keys)]
-        patches, embeddings = zip(*means, strict=True)
-        return torch.stack(patches).mean(0), torch.stack(embeddings).mean(0)
 
 
 class CropStore:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from popout.encoders.weights import file_sha256
 from popout.errors import InputError
+from popout.folders import images_in
 from popout.images import read_image
 from popout.labels.entry import Entry, Instance
 from popout.labels.folder import read_labels
@@ -16,9 +17,9 @@ from popout.training.dataset import Dataset, Record
 SLACK = 2  # pixels that a box may reach outside its image
 
 
-def ingest(name: str, folder: Path, format: str, corpus: Path | None, val_share: float, keep_splits: bool) -> Dataset:
+def ingest(name: str, folder: Path, format: str, corpus: Path, val_share: float, keep_splits: bool) -> Dataset:
     labels = read_labels(folder, format)
-    extra = [replace(entry, split="corpus") for entry in read_labels(corpus, "none").entries] if corpus else []
+    extra = [Entry(image, split="corpus") for image in images_in(corpus)]
     has_val = keep_splits and any(entry.split == "val" for entry in labels.entries)
     records, faults = [], list(labels.faults)
     for entry in track(labels.entries + extra, "Reading images"):

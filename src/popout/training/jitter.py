@@ -5,7 +5,7 @@ import os
 import numpy as np
 from PIL import Image
 
-from popout.labels.entry import Box
+from popout.labels.entry import Box, whole_pixels
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or the import asks the network for a newer release
 import albumentations as A
@@ -17,16 +17,13 @@ _MOVE = A.Compose([A.Affine((0.7, 1.12), (-0.04, 0.04), rotate=(-10, 10), keep_r
 _RESTYLE = A.Compose([A.HorizontalFlip(p=0.7), A.ColorJitter((0.8, 1.2), (0.8, 1.2), (0.7, 1.3), (-0.03, 0.03), p=0.8)])
 
 
-def whole_pixels(box: Box) -> tuple[int, int, int, int]:
-    x0, y0, x1, y1 = map(round, box)
-    return x0, y0, max(x1, x0 + 1), max(y1, y0 + 1)
-
-
 def jittered_crop(image: Image.Image, box: Box, seed: int) -> Image.Image:
     x0, y0, x1, y1 = whole_pixels(box)
     dx, dy = round(MARGIN * (x1 - x0)), round(MARGIN * (y1 - y0))
     left, top = max(x0 - dx, 0), max(y0 - dy, 0)
-    pixels = np.asarray(image.crop((left, top, max(min(x1 + dx, image.width), x1), max(min(y1 + dy, image.height), y1))))
+    pixels = np.asarray(
+        image.crop((left, top, max(min(x1 + dx, image.width), x1), max(min(y1 + dy, image.height), y1)))
+    )
     for transform in (_MOVE, _RESTYLE):
         transform.set_random_seed(seed)  # albumentations ignores the global seeds
     moved = _MOVE(image=pixels)["image"][y0 - top : y1 - top, x0 - left : x1 - left]

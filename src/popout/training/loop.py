@@ -22,10 +22,10 @@ def seeded(seed: int) -> np.random.Generator:
 
 
 def optimise(
-    name: str, parameters: Iterable[nn.Parameter], losses: Callable[[], dict[str, Tensor]], steps: int, rate: float
+    name: str, parameters: Iterable[nn.Parameter], losses: Callable[[], dict[str, Tensor]], length: float, rate: float
 ) -> Curves:
     """Minimise the sum of `losses()` by AdamW, warming up to `rate` and then down a cosine. Returns each loss's curve."""
-    parameters = list(parameters)
+    parameters, steps = list(parameters), math.ceil(length)
     optimiser = torch.optim.AdamW(parameters, rate, betas=(0.9, 0.98), weight_decay=0.05, fused=True)
     curves: Curves = defaultdict(list)
     recent = defaultdict(list)

@@ -13,8 +13,15 @@ from torch.nn import functional as F
 
 from popout.encoders.encoder import Encoder
 from popout.encoders.grid import SCENE_PATCHES, fit, grid_shape
+from popout.images import read_image
+from popout.progress import track
+from popout.training.dataset import Record
 
 TEACHER_PATCHES = 768  # a 512 x 384 image
+
+
+def first_guesses(records: list[Record], teacher: Encoder, edge_threshold: float) -> dict[str, Tensor]:
+    return {r.key: first_guess(read_image(r.path).rgb, teacher, edge_threshold) for r in track(records, "Cutting")}
 
 
 def first_guess(image: Image.Image, teacher: Encoder, edge_threshold: float) -> Tensor:
@@ -22,7 +29,7 @@ def first_guess(image: Image.Image, teacher: Encoder, edge_threshold: float) -> 
     keys = teacher([fit(image, TEACHER_PATCHES, teacher.patch_size)])[0].patches
     mask = torch.from_numpy(normalised_cut(keys.float().cpu(), edge_threshold)).float()
     shape = grid_shape(*image.size, SCENE_PATCHES)
-    return F.interpolate(mask[None, None], shape, mode="bilinear", antialias=True)[0, 0]
+    return F.interpolate(mask[None, None], shape, mode="bilinear", antialias=True)[0, 0].clamp(0, 1)
 
 
 def normalised_cut(keys: Tensor, edge_threshold: float) -> np.ndarray:

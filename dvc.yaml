@@ -1,0 +1,193 @@
+# Each stage is the script of its name in pipelines/, and reads the section of its name in params.yaml.
+# Its deps are its data, and then all the code that it imports; a test keeps the second list true.
+
+vars:
+  - run: PATH=".venv/bin:$PATH" python -m pipelines
+
+stages:
+  sample:
+    cmd: ${run}.sample
+    params: [sample]
+    deps: [
+      pipelines/sample.py, pipelines/settings.py, pipelines/stage.py, src/popout/boxes.py, src/popout/errors.py,
+      src/popout/files.py, src/popout/training/sample.py,
+    ]
+    outs: [data/sample]
+
+  ingest:
+    cmd: ${run}.ingest
+    params: [ingest]
+    deps: [
+      "${ingest.folder}", "${ingest.corpus}",
+      pipelines/ingest.py, pipelines/settings.py, pipelines/stage.py, src/popout/encoders/weights.py,
+      src/popout/errors.py, src/popout/files.py, src/popout/folders.py, src/popout/images.py, src/popout/labels,
+      src/popout/progress.py, src/popout/training/dataset.py, src/popout/training/ingest.py,
+    ]
+    outs: [data/ingested.json]
+
+  validate:
+    cmd: ${run}.validate
+    params: [validate]
+    deps: [
+      data/ingested.json,
+      pipelines/expectations.py, pipelines/settings.py, pipelines/stage.py, pipelines/validate.py, src/popout/errors.py,
+      src/popout/files.py, src/popout/labels/entry.py, src/popout/report.py, src/popout/training/dataset.py,
+    ]
+    outs: [data/dataset.json]
+    metrics: [metrics/data.json: {cache: false}]
+
+  start:
+    cmd: ${run}.start
+    params: [start]
+    deps: [
+      src/popout/bundled,
+      pipelines/settings.py, pipelines/stage.py, pipelines/start.py, src/popout/encoders/weights.py,
+      src/popout/errors.py, src/popout/files.py, src/popout/manifest.py,
+    ]
+    outs: [data/start]
+
+  encode:
+    cmd: ${run}.encode
+    deps: [
+      data/dataset.json,
+      pipelines/encode.py, pipelines/settings.py, pipelines/stage.py, src/popout/encoders, src/popout/errors.py,
+      src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/progress.py,
+      src/popout/prototypes.py, src/popout/top_down/association.py, src/popout/top_down/memory.py,
+      src/popout/training/dataset.py, src/popout/training/feature_store.py,
+    ]
+    outs: [data/features]
+
+  index:
+    cmd: ${run}.index
+    params: [index]
+    deps: [
+      data/features,
+      pipelines/index.py, pipelines/settings.py, pipelines/stage.py, src/popout/bottom_up/corpus.py,
+      src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
+      src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
+      src/popout/labels/entry.py, src/popout/progress.py, src/popout/prototypes.py, src/popout/top_down/association.py,
+      src/popout/top_down/memory.py, src/popout/training/dataset.py, src/popout/training/feature_store.py,
+    ]
+    outs: [data/index]
+
+  teach:
+    cmd: ${run}.teach
+    params: [teach]
+    deps: [
+      data/dataset.json,
+      pipelines/settings.py, pipelines/stage.py, pipelines/teach.py, src/popout/encoders, src/popout/errors.py,
+      src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/progress.py,
+      src/popout/training/dataset.py, src/popout/training/teacher.py,
+    ]
+    outs: [data/guesses]
+
+  self_train:
+    cmd: ${run}.self_train
+    params: [seed, self_train]
+    deps: [
+      data/features, data/index, data/guesses, data/start,
+      pipelines/self_train.py, pipelines/settings.py, pipelines/stage.py, src/popout/bottom_up, src/popout/box_head.py,
+      src/popout/boxes.py, src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
+      src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
+      src/popout/labels/entry.py, src/popout/manifest.py, src/popout/progress.py, src/popout/prototypes.py,
+      src/popout/result.py, src/popout/scene.py, src/popout/top_down/association.py, src/popout/top_down/memory.py,
+      src/popout/training/box_training.py, src/popout/training/dataset.py, src/popout/training/feature_store.py,
+      src/popout/training/loop.py, src/popout/training/self_training.py,
+    ]
+    outs: [data/discovery]
+
+  crop:
+    cmd: ${run}.crop
+    params: [crop]
+    deps: [
+      data/dataset.json,
+      pipelines/crop.py, pipelines/settings.py, pipelines/stage.py, src/popout/boxes.py, src/popout/encoders,
+      src/popout/errors.py, src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py,
+      src/popout/progress.py, src/popout/prototypes.py, src/popout/top_down/association.py,
+      src/popout/top_down/memory.py, src/popout/training/crops.py, src/popout/training/dataset.py,
+      src/popout/training/feature_store.py, src/popout/training/jitter.py,
+    ]
+    outs: [data/crops]
+
+  train_association:
+    cmd: ${run}.train_association
+    params: [seed, train_association]
+    deps: [
+      data/crops, data/features, data/start,
+      pipelines/settings.py, pipelines/stage.py, pipelines/train_association.py, src/popout/box_head.py,
+      src/popout/boxes.py, src/popout/concept.py, src/popout/encoders/encoder.py, src/popout/encoders/grid.py,
+      src/popout/encoders/vit.py, src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py,
+      src/popout/images.py, src/popout/labels/entry.py, src/popout/manifest.py, src/popout/progress.py,
+      src/popout/prototypes.py, src/popout/result.py, src/popout/scene.py, src/popout/top_down,
+      src/popout/training/association_stage.py, src/popout/training/dataset.py, src/popout/training/episodes.py,
+      src/popout/training/feature_store.py, src/popout/training/loop.py,
+    ]
+    outs: [data/association]
+
+  train_background:
+    cmd: ${run}.train_background
+    params: [seed, train_background]
+    deps: [
+      data/dataset.json, data/crops, data/features, data/association,
+      pipelines/settings.py, pipelines/stage.py, pipelines/train_background.py, src/popout/box_head.py,
+      src/popout/boxes.py, src/popout/concept.py, src/popout/encoders/encoder.py, src/popout/encoders/grid.py,
+      src/popout/encoders/vit.py, src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py,
+      src/popout/images.py, src/popout/labels/entry.py, src/popout/progress.py, src/popout/prototypes.py,
+      src/popout/result.py, src/popout/scene.py, src/popout/top_down, src/popout/training/background_stage.py,
+      src/popout/training/box_training.py, src/popout/training/dataset.py, src/popout/training/episodes.py,
+      src/popout/training/feature_store.py, src/popout/training/loop.py, src/popout/training/scene_lessons.py,
+    ]
+    outs: [data/background]
+
+  assemble:
+    cmd: ${run}.assemble
+    params: [method]
+    deps: [
+      data/index, data/discovery, data/background,
+      pipelines/assemble.py, pipelines/settings.py, pipelines/stage.py, src/popout/encoders/weights.py,
+      src/popout/errors.py, src/popout/files.py, src/popout/manifest.py,
+    ]
+    outs: [data/model]
+
+  evaluate:
+    cmd: ${run}.evaluate
+    params: [evaluate]
+    deps: [
+      data/dataset.json, data/model,
+      pipelines/evaluate.py, pipelines/settings.py, pipelines/stage.py, src/popout/bottom_up, src/popout/box_head.py,
+      src/popout/boxes.py, src/popout/concept.py, src/popout/drawing.py, src/popout/encoders/encoder.py,
+      src/popout/encoders/grid.py, src/popout/encoders/vit.py, src/popout/encoders/weights.py, src/popout/errors.py,
+      src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/manifest.py,
+      src/popout/model.py, src/popout/options.py, src/popout/progress.py, src/popout/prototypes.py,
+      src/popout/result.py, src/popout/scene.py, src/popout/top_down, src/popout/training/dataset.py,
+      src/popout/training/evaluation.py, src/popout/training/metrics.py,
+    ]
+    outs: [data/pictures]
+    metrics: [metrics/model.json: {cache: false}]
+
+  register:
+    cmd: ${run}.register
+    params: [method]
+    deps: [
+      data/dataset.json, data/model, data/pictures, metrics/model.json, data/discovery, data/association,
+      data/background, src/popout/training/pyfunc_model.py,
+      pipelines/register.py, pipelines/settings.py, pipelines/stage.py, src/popout/bottom_up, src/popout/box_head.py,
+      src/popout/boxes.py, src/popout/concept.py, src/popout/drawing.py, src/popout/encoders/encoder.py,
+      src/popout/encoders/grid.py, src/popout/encoders/vit.py, src/popout/encoders/weights.py, src/popout/errors.py,
+      src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/manifest.py,
+      src/popout/model.py, src/popout/options.py, src/popout/progress.py, src/popout/prototypes.py,
+      src/popout/registry.py, src/popout/result.py, src/popout/scene.py, src/popout/top_down,
+      src/popout/training/dataset.py, src/popout/training/evaluation.py, src/popout/training/loop.py,
+      src/popout/training/metrics.py, src/popout/training/tracking.py,
+    ]
+    outs: [data/champion]
+    metrics: [metrics/registration.json: {cache: false}]
+
+  package:
+    cmd: ${run}.package
+    deps: [
+      data/champion, src/popout/serving/handler.py,
+      pipelines/package.py, pipelines/settings.py, pipelines/stage.py, src/popout/encoders/weights.py,
+      src/popout/errors.py, src/popout/files.py, src/popout/manifest.py, src/popout/serving/archives.py,
+    ]
+    outs: [data/archives]

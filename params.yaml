@@ -1,0 +1,51 @@
+# One section for each stage of dvc.yaml. docs/pipeline.md explains the stages.
+
+method: fast
+seed: 0
+
+sample:
+  images: 80
+
+ingest:
+  folder: data/sample  # COCO, VOC or YOLO; a folder without labels builds the discovery half alone
+  corpus: data/corpus  # more unlabelled images for discovery
+  format: auto         # or coco, voc, yolo, none
+  name: auto           # the DATASET of popout-DATASET-METHOD; auto takes the folder's name
+  keep_splits: true    # false pools the given train and val splits, and draws val anew
+  val_share: 0.2       # where no val split is kept
+
+validate:
+  max_fault_share: 0.02  # faulty files and boxes are left out; more than this share fails the gate
+
+start:
+  weights: bundled  # or none, to train from nothing
+
+crop:
+  jitters: 1              # jittered copies of each object, besides the plain one
+  background_share: 0.25  # of images that also give a crop of background
+
+index:
+  prototypes: 12  # patches kept for each corpus image
+  dimensions: 128
+
+teach:
+  edge_threshold: 0.2  # the cosine above which the normalised cut links two patches
+
+self_train:
+  epochs: 4
+  box_epochs: 5
+  learning_rate: 0.0003
+
+train_association:
+  epochs: 6
+  learning_rate: 0.0003
+
+train_background:
+  epochs: 5
+  box_epochs: 8
+  learning_rate: 0.0003
+
+evaluate:
+  exemplars: 4
+  sets: 2          # of exemplars, for each class
+  max_images: 400  # of each split

@@ -1,0 +1,41 @@
+"""`make bundle`: train from nothing on PASCAL VOC, and put the model with its provenance into the package."""
+
+import json
+import shutil
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import yaml
+
+from pipelines.stage import DATA, METRICS, write_json
+from pipelines.workspace import CHECKOUT, reproduce
+
+WORKSPACE = CHECKOUT / DATA / "bundle"
+TARGET = CHECKOUT / "src/popout/bundled"
+MAX_BYTES = 10_000_000
+
+
+def main(voc: Path) -> None:
+    if not (voc / "Annotations").is_dir():
+        sys.exit(f"{voc} has no Annotations folder; give the one that has, as in: make bundle DATA=VOCdevkit/VOC2007")
+    changes = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+    changes["ingest"]["folder"] = str(voc.resolve())
+    reproduce(WORKSPACE, changes)
+    model = WORKSPACE / DATA / "model"
+    if sum(file.stat().st_size for file in model.iterdir()) > MAX_BYTES:
+        sys.exit(f"{model} is over {MAX_BYTES / 1e6:g} MB; lower index.prototypes in pipelines/bundle.yaml")
+    parameters = yaml.safe_load((WORKSPACE / "params.yaml").read_bytes())
+    parameters["ingest"]["folder"] = voc.resolve().name
+    data, figures, registration = (
+        json.loads((WORKSPACE / METRICS / f"{name}.json").read_bytes()) for name in ("data", "model", "registration")
+    )
+    shutil.rmtree(TARGET, ignore_errors=True)
+    shutil.copytree(model, TARGET)
+    provenance = {"data": data | {"sha256": registration["data_sha256"]}, "parameters": parameters, "figures": figures}
+    write_json(TARGET / "provenance.json", provenance | {"torch": version("torch")})
+    print(f"Bundled the model in {TARGET}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).expanduser())

@@ -1,0 +1,19 @@
+"""Cut out, jitter and encode each training object."""
+
+from pipelines.settings import Settings
+from pipelines.stage import CACHE, DATASET, output, run
+from popout.encoders.cache import CachedEncoder
+from popout.encoders.encoder import choose_device
+from popout.encoders.weights import DINOV2
+from popout.training.crops import encode_crops
+from popout.training.dataset import Dataset
+
+
+def main(settings: Settings) -> None:
+    encoder, records = CachedEncoder(DINOV2, choose_device("auto"), CACHE), Dataset.load(DATASET).labelled("train")
+    with output("crops") as out:
+        encode_crops(records, encoder, out, settings.crop.jitters, settings.crop.background_share)
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,19 @@
+"""Encode each training and corpus image as a scene."""
+
+from pipelines.settings import Settings
+from pipelines.stage import CACHE, DATASET, output, run
+from popout.encoders.cache import CachedEncoder
+from popout.encoders.encoder import choose_device
+from popout.encoders.weights import DINOV2
+from popout.training.dataset import Dataset
+from popout.training.feature_store import SceneStore
+
+
+def main(settings: Settings) -> None:
+    encoder = CachedEncoder(DINOV2, choose_device("auto"), CACHE)
+    with output("features") as out:
+        SceneStore(out, encoder.device).encode(Dataset.load(DATASET).corpus(), encoder)
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,14 @@
+"""Build the champion's TorchServe archives."""
+
+from pipelines.settings import Settings
+from pipelines.stage import DATA, output, run
+from popout.serving.archives import build_archives
+
+
+def main(settings: Settings) -> None:
+    with output("archives") as out:
+        build_archives(DATA / "champion", out)
+
+
+if __name__ == "__main__":
+    run(main)

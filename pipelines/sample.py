@@ -1,0 +1,14 @@
+"""Make the built-in data set."""
+
+from pipelines.settings import Settings
+from pipelines.stage import output, run
+from popout.training.sample import write_sample
+
+
+def main(settings: Settings) -> None:
+    with output("sample") as out:
+        write_sample(out, settings.sample.images)
+
+
+if __name__ == "__main__":
+    run(main)

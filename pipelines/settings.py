@@ -1,0 +1,106 @@
+"""params.yaml, typed and checked."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+import yaml
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from popout.errors import InputError
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Sample(Section):
+    images: Annotated[int, Field(ge=16)]
+
+
+class Ingest(Section):
+    folder: Path
+    corpus: Path
+    format: Literal["auto", "coco", "voc", "yolo", "none"]
+    name: str
+    keep_splits: bool
+    val_share: Annotated[float, Field(gt=0, lt=1)]
+
+    @property
+    def dataset_name(self) -> str:
+        name = self.folder.resolve().name if self.name == "auto" else self.name
+        return re.sub(r"\W+", "-", name.lower()).strip("-") or "data"
+
+
+class Validate(Section):
+    max_fault_share: Share
+
+
+class Start(Section):
+    weights: Literal["bundled", "none"]
+
+
+class Crop(Section):
+    jitters: NonNegativeInt
+    background_share: Share
+
+
+class Index(Section):
+    prototypes: PositiveInt
+    dimensions: Annotated[int, Field(ge=1, le=384)]
+
+
+class Teach(Section):
+    edge_threshold: Share
+
+
+class Training(Section):
+    epochs: NonNegativeFloat
+    learning_rate: PositiveFloat
+
+
+class TrainingWithBoxes(Training):
+    box_epochs: NonNegativeFloat
+
+
+class Evaluate(Section):
+    exemplars: Annotated[int, Field(ge=1, le=16)]
+    sets: PositiveInt
+    max_images: PositiveInt
+
+
+class Settings(Section):
+    method: Literal["fast"]
+    seed: NonNegativeInt
+    sample: Sample
+    ingest: Ingest
+    gate: Validate = Field(alias="validate")  # pydantic has a method of that name
+    start: Start
+    crop: Crop
+    index: Index
+    teach: Teach
+    self_train: TrainingWithBoxes
+    train_association: Training
+    train_background: TrainingWithBoxes
+    evaluate: Evaluate
+
+
+def read_settings(path: Path = Path("params.yaml")) -> Settings:
+    try:
+        return Settings.model_validate(yaml.safe_load(path.read_bytes()))
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        raise InputError(f"{path}: {'; '.join(faults)}") from None

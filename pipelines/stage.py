@@ -1,0 +1,39 @@
+"""What the stages share: where their files lie, and how one is run."""
+
+import json
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pipelines.settings import Settings, read_settings
+from popout.errors import PopoutError
+from popout.files import write_whole
+
+DATA, METRICS = Path("data"), Path("metrics")
+DATASET = DATA / "dataset.json"
+CACHE = DATA / "cache"  # no stage's output: DVC would delete it before each run
+WEIGHTS, CURVES = "weights.safetensors", "curves.json"  # in a training stage's folder
+
+
+@contextmanager
+def output(name: str) -> Iterator[Path]:
+    """A folder that becomes data/NAME only once the stage has succeeded."""
+    partial = DATA / f".{name}.partial"
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    yield partial
+    shutil.rmtree(DATA / name, ignore_errors=True)
+    partial.rename(DATA / name)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_whole(path, json.dumps(value, indent=2).encode() + b"\n")
+
+
+def run(main: Callable[[Settings], None]) -> None:
+    try:
+        main(read_settings())
+    except PopoutError as error:
+        sys.exit(f"popout: {error}")

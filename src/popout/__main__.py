@@ -1,0 +1,3 @@
+from popout.cli import main
+
+main()

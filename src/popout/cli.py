@@ -1,0 +1,187 @@
+"""The command line. Heavy imports wait inside the commands, so that `--help` and wrong calls answer at once."""
+
+import os
+import shlex
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from popout.errors import InputError, PopoutError
+from popout.folders import list_images
+from popout.options import check_options, parse_box
+from popout.report import complain
+
+if TYPE_CHECKING:
+    from popout.concept import Concept, ExemplarLike
+
+app = typer.Typer(
+    help="Find objects in images from a few examples, or from none.",
+    epilog="Exit status: 0 done, 1 done but some inputs failed, 2 wrong call or nothing usable.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Inputs = Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...", readable=False, show_default=False)]
+Like = Annotated[list[str] | None, Option(metavar="IMAGE[@X0,Y0,X1,Y1]", help="An exemplar; give 1 to 16.")]
+Unlike = Annotated[list[str] | None, Option(metavar="IMAGE[@X0,Y0,X1,Y1]", help="A counter-example; up to 16.")]
+Saved = Annotated[Path | None, Option("--concept", metavar="FILE", help="A saved concept, in place of --like.")]
+Source = Annotated[
+    str | None, Option("--model", metavar="MODEL", help="A folder or models:/NAME@ALIAS; by default the bundled model.")
+]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Threshold = Annotated[float, Option(help="The least score of a box.")]
+Out = Annotated[Path | None, Option(metavar="DIR", file_okay=False, help="Write a picture of each answer here.")]
+Json = Annotated[bool, Option("--json", help="Print a line of JSON for each image.")]
+
+
+@app.command()
+def find(
+    inputs: Inputs,
+    like: Like = None,
+    unlike: Unlike = None,
+    saved: Saved = None,
+    threshold: Threshold = 0.5,
+    out: Out = None,
+    as_json: Json = False,
+    source: Source = None,
+    device: Device = "auto",
+) -> None:
+    """Find the things that look like the exemplars."""
+    check_options(threshold)
+    images, concept = list_images(inputs), _concept(like, unlike, saved)
+    from popout.folder_job import run
+    from popout.model import load
+
+    model = load(source, device)
+    raise typer.Exit(run(model, images, lambda scene: model.find(scene, concept, threshold), out, as_json))
+
+
+@app.command()
+def identify(
+    inputs: Inputs,
+    like: Like = None,
+    unlike: Unlike = None,
+    saved: Saved = None,
+    out: Out = None,
+    as_json: Json = False,
+    source: Source = None,
+    device: Device = "auto",
+) -> None:
+    """Say whether each cropped object is of the exemplars' kind."""
+    images, concept = list_images(inputs), _concept(like, unlike, saved)
+    from popout.folder_job import run
+    from popout.model import load
+
+    model = load(source, device)
+    raise typer.Exit(run(model, images, lambda scene: model.identify(scene, concept), out, as_json, crops=True))
+
+
+@app.command()
+def discover(
+    inputs: Inputs,
+    top: Annotated[int, Option(help="The most boxes in an image.")] = 10,
+    threshold: Threshold = 0.5,
+    sampling: Annotated[str, Option(help="coherent or nms.")] = "coherent",
+    out: Out = None,
+    as_json: Json = False,
+    source: Source = None,
+    device: Device = "auto",
+) -> None:
+    """Find whatever stands out, with no exemplars."""
+    check_options(threshold, top, sampling)
+    images = list_images(inputs)
+    from popout.folder_job import run
+    from popout.model import load
+
+    model = load(source, device)
+    raise typer.Exit(run(model, images, lambda scene: model.discover(scene, top, threshold, sampling), out, as_json))
+
+
+@app.command()
+def concept(
+    file: Annotated[Path, Argument(metavar="NAME.concept", dir_okay=False)], like: Like = None, unlike: Unlike = None
+) -> None:
+    """Save exemplars as a concept, for --concept and `serve --concepts`."""
+    from dataclasses import replace
+
+    from popout.concept import SUFFIX
+
+    if file.suffix != SUFFIX:
+        raise InputError(f"{file} must end in {SUFFIX}")
+    replace(_concept(like, unlike, None), name=file.stem).save(file)
+
+
+@app.command()
+def serve(
+    port: Annotated[int, Option(min=0, max=65535, help="On 127.0.0.1; 0 picks a free one.")] = 8080,
+    folder: Annotated[
+        Path | None, Option("--dir", metavar="DIR", help="For keys, logs and sockets; by default under ~/.local/state.")
+    ] = None,
+    concepts: Annotated[Path | None, Option(metavar="DIR", help="Saved concepts, to ask for by name.")] = None,
+    source: Source = None,
+    archives: Annotated[Path | None, Option(metavar="DIR", help="Ready-made archives, in place of --model.")] = None,
+) -> None:
+    """Answer over HTTP, with TorchServe, until Ctrl-C."""
+    from popout.concept import load_concepts
+    from popout.manifest import model_folder
+    from popout.serving.launcher import serving
+
+    if source and archives:
+        raise InputError("give --model or --archives, not both")
+    if concepts:
+        load_concepts(concepts)  # to name a bad file here, rather than in a worker's log
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:  # nohup keeps its meaning
+            signal.signal(ending, signal.default_int_handler)
+    print("Starting TorchServe...", file=sys.stderr)
+    folder = folder or state / "popout" / f"serve-{port}"
+    with (
+        suppress(KeyboardInterrupt),
+        serving(archives or model_folder(source), folder, port, concepts, bool(archives)) as server,
+    ):
+        endpoint, more = (
+            ("proposals", "") if "proposals" in server.endpoints else ("localise", " -F exemplar_0=@like.jpg")
+        )
+        header = shlex.quote(f"Authorization: Bearer {server.key}")
+        print(
+            f"Ready at {server.url}/predictions/: {', '.join(server.endpoints)}. Logs are in {server.folder / 'logs'}."
+        )
+        print(
+            f"Ctrl-C stops it. Try:\n\n  curl -H {header} -F image=@photo.jpg{more} {server.url}/predictions/{endpoint}\n",
+            flush=True,
+        )
+        raise PopoutError(f"TorchServe stopped with status {server.process.wait()}; see {server.folder / 'logs'}")
+
+
+def _concept(like: list[str] | None, unlike: list[str] | None, saved: Path | None) -> "Concept":
+    from popout.concept import Concept
+
+    if saved and (like or unlike):
+        raise InputError("--concept stands in for --like and --unlike; give one or the other")
+    if not saved and not like:
+        raise InputError("say what to look for, with --like IMAGE")
+    return Concept.load(saved) if saved else Concept.of(map(_exemplar, like or []), map(_exemplar, unlike or []))
+
+
+def _exemplar(text: str) -> "ExemplarLike":
+    """`dog.jpg`, or `dog.jpg@40,60,300,280`. A file whose own name has an @ comes first."""
+    path, at, box = text.rpartition("@")
+    if not at or Path(text).exists() or not ("," in box or Path(path).is_file()):
+        return text
+    return path, parse_box(box, text)
+
+
+def main() -> None:
+    try:
+        app()
+    except (PopoutError, OSError) as error:
+        complain(error)
+        sys.exit(2)

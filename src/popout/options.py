@@ -1,0 +1,26 @@
+"""The verbs' options: their limits, and their spelling on a command line or in a form."""
+
+from numbers import Integral, Real
+
+from popout.errors import InputError
+
+MAX_TOP = 1000
+SAMPLINGS = ("coherent", "nms")
+
+
+def check_options(threshold: object = 0.5, top: object = 10, sampling: object = "coherent") -> None:
+    if not isinstance(threshold, Real) or not 0 <= float(threshold) <= 1:
+        raise InputError(f"threshold must be a number from 0 to 1, not {threshold!r}")
+    if not isinstance(top, Integral) or not 1 <= int(top) <= MAX_TOP:
+        raise InputError(f"top must be a whole number from 1 to {MAX_TOP}, not {top!r}")
+    if sampling not in SAMPLINGS:
+        raise InputError(f"sampling must be {' or '.join(SAMPLINGS)}, not {sampling!r}")
+
+
+def parse_box(text: str, name: str) -> tuple[float, float, float, float]:
+    """`40,60,300,280`, also with spaces or in brackets."""
+    try:
+        x0, y0, x1, y1 = map(float, text.strip("[]() ").split(","))
+    except ValueError:
+        raise InputError(f"{name} must give a box as four numbers, x0,y0,x1,y1, not {text[:100]!r}") from None
+    return x0, y0, x1, y1

@@ -1,0 +1,25 @@
+"""Which of the project's files a module imports, directly or not."""
+
+import ast
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def file_of(module):
+    for base in (ROOT / "src", ROOT):
+        if (file := base / f"{module.replace('.', '/')}.py").is_file():
+            return file
+    return None
+
+
+def imported_files(file, lazy=False):
+    """With `lazy`, also through the imports inside functions."""
+    found, waiting = set(), [file]
+    while waiting:
+        if (file := waiting.pop()) and file not in found:
+            found.add(file)
+            tree = ast.parse(file.read_text())
+            nodes = ast.walk(tree) if lazy else tree.body
+            waiting += [file_of(node.module) for node in nodes if isinstance(node, ast.ImportFrom)]
+    return {str(file.relative_to(ROOT)) for file in found}
