@@ -53,7 +53,7 @@ stages:
       pipelines/encode.py, pipelines/settings.py, pipelines/stage.py, src/popout/encoders, src/popout/errors.py,
       src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/progress.py,
       src/popout/prototypes.py, src/popout/top_down/association.py, src/popout/top_down/memory.py,
-      src/popout/training/dataset.py, src/popout/training/feature_store.py,
+      src/popout/top_down/prompts.py, src/popout/training/dataset.py, src/popout/training/feature_store.py,
     ]
     outs: [data/features]
 
@@ -66,7 +66,8 @@ stages:
       src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
       src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
       src/popout/labels/entry.py, src/popout/progress.py, src/popout/prototypes.py, src/popout/top_down/association.py,
-      src/popout/top_down/memory.py, src/popout/training/dataset.py, src/popout/training/feature_store.py,
+      src/popout/top_down/memory.py, src/popout/top_down/prompts.py, src/popout/training/dataset.py,
+      src/popout/training/feature_store.py,
     ]
     outs: [data/index]
 
@@ -87,12 +88,13 @@ stages:
     deps: [
       data/features, data/index, data/guesses, data/start,
       pipelines/self_train.py, pipelines/settings.py, pipelines/stage.py, src/popout/bottom_up, src/popout/box_head.py,
-      src/popout/boxes.py, src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
-      src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
-      src/popout/labels/entry.py, src/popout/manifest.py, src/popout/progress.py, src/popout/prototypes.py,
-      src/popout/result.py, src/popout/scene.py, src/popout/top_down/association.py, src/popout/top_down/memory.py,
-      src/popout/training/box_training.py, src/popout/training/dataset.py, src/popout/training/feature_store.py,
-      src/popout/training/loop.py, src/popout/training/self_training.py,
+      src/popout/boxes.py, src/popout/edges.py, src/popout/encoders/encoder.py, src/popout/encoders/grid.py,
+      src/popout/encoders/vit.py, src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py,
+      src/popout/images.py, src/popout/labels/entry.py, src/popout/manifest.py, src/popout/progress.py,
+      src/popout/prototypes.py, src/popout/result.py, src/popout/scene.py, src/popout/top_down/association.py,
+      src/popout/top_down/memory.py, src/popout/top_down/prompts.py, src/popout/training/box_training.py,
+      src/popout/training/dataset.py, src/popout/training/feature_store.py, src/popout/training/loop.py,
+      src/popout/training/self_training.py,
     ]
     outs: [data/discovery]
 
@@ -104,10 +106,24 @@ stages:
       pipelines/crop.py, pipelines/settings.py, pipelines/stage.py, src/popout/boxes.py, src/popout/encoders,
       src/popout/errors.py, src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py,
       src/popout/progress.py, src/popout/prototypes.py, src/popout/top_down/association.py,
-      src/popout/top_down/memory.py, src/popout/training/crops.py, src/popout/training/dataset.py,
-      src/popout/training/feature_store.py, src/popout/training/jitter.py,
+      src/popout/top_down/memory.py, src/popout/top_down/prompts.py, src/popout/training/crops.py,
+      src/popout/training/dataset.py, src/popout/training/feature_store.py, src/popout/training/jitter.py,
     ]
     outs: [data/crops]
+
+  compose:
+    cmd: ${run}.compose
+    params: [compose]
+    deps: [
+      data/dataset.json,
+      pipelines/compose.py, pipelines/settings.py, pipelines/stage.py, src/popout/boxes.py, src/popout/encoders,
+      src/popout/errors.py, src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py,
+      src/popout/progress.py, src/popout/prototypes.py, src/popout/top_down/association.py,
+      src/popout/top_down/memory.py, src/popout/top_down/prompts.py, src/popout/training/collage.py,
+      src/popout/training/crops.py, src/popout/training/dataset.py, src/popout/training/feature_store.py,
+      src/popout/training/jitter.py,
+    ]
+    outs: [data/composed]
 
   train_association:
     cmd: ${run}.train_association
@@ -115,10 +131,10 @@ stages:
     deps: [
       data/crops, data/features, data/start,
       pipelines/settings.py, pipelines/stage.py, pipelines/train_association.py, src/popout/box_head.py,
-      src/popout/boxes.py, src/popout/concept.py, src/popout/encoders/encoder.py, src/popout/encoders/grid.py,
-      src/popout/encoders/vit.py, src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py,
-      src/popout/images.py, src/popout/labels/entry.py, src/popout/manifest.py, src/popout/progress.py,
-      src/popout/prototypes.py, src/popout/result.py, src/popout/scene.py, src/popout/top_down,
+      src/popout/boxes.py, src/popout/concept.py, src/popout/edges.py, src/popout/encoders/encoder.py,
+      src/popout/encoders/grid.py, src/popout/encoders/vit.py, src/popout/encoders/weights.py, src/popout/errors.py,
+      src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/manifest.py,
+      src/popout/progress.py, src/popout/prototypes.py, src/popout/result.py, src/popout/scene.py, src/popout/top_down,
       src/popout/training/association_stage.py, src/popout/training/dataset.py, src/popout/training/episodes.py,
       src/popout/training/feature_store.py, src/popout/training/loop.py,
     ]
@@ -128,14 +144,15 @@ stages:
     cmd: ${run}.train_background
     params: [seed, train_background]
     deps: [
-      data/dataset.json, data/crops, data/features, data/association,
+      data/dataset.json, data/composed, data/crops, data/features, data/association,
       pipelines/settings.py, pipelines/stage.py, pipelines/train_background.py, src/popout/box_head.py,
-      src/popout/boxes.py, src/popout/concept.py, src/popout/encoders/encoder.py, src/popout/encoders/grid.py,
-      src/popout/encoders/vit.py, src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py,
-      src/popout/images.py, src/popout/labels/entry.py, src/popout/progress.py, src/popout/prototypes.py,
-      src/popout/result.py, src/popout/scene.py, src/popout/top_down, src/popout/training/background_stage.py,
-      src/popout/training/box_training.py, src/popout/training/dataset.py, src/popout/training/episodes.py,
-      src/popout/training/feature_store.py, src/popout/training/loop.py, src/popout/training/scene_lessons.py,
+      src/popout/boxes.py, src/popout/concept.py, src/popout/edges.py, src/popout/encoders/encoder.py,
+      src/popout/encoders/grid.py, src/popout/encoders/vit.py, src/popout/encoders/weights.py, src/popout/errors.py,
+      src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/progress.py,
+      src/popout/prototypes.py, src/popout/result.py, src/popout/scene.py, src/popout/top_down,
+      src/popout/training/background_stage.py, src/popout/training/box_training.py, src/popout/training/dataset.py,
+      src/popout/training/episodes.py, src/popout/training/feature_store.py, src/popout/training/loop.py,
+      src/popout/training/scene_lessons.py,
     ]
     outs: [data/background]
 
@@ -155,12 +172,12 @@ stages:
     deps: [
       data/dataset.json, data/model,
       pipelines/evaluate.py, pipelines/settings.py, pipelines/stage.py, src/popout/bottom_up, src/popout/box_head.py,
-      src/popout/boxes.py, src/popout/concept.py, src/popout/drawing.py, src/popout/encoders/encoder.py,
-      src/popout/encoders/grid.py, src/popout/encoders/vit.py, src/popout/encoders/weights.py, src/popout/errors.py,
-      src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/manifest.py,
-      src/popout/model.py, src/popout/options.py, src/popout/progress.py, src/popout/prototypes.py,
-      src/popout/result.py, src/popout/scene.py, src/popout/top_down, src/popout/training/dataset.py,
-      src/popout/training/evaluation.py, src/popout/training/metrics.py,
+      src/popout/boxes.py, src/popout/concept.py, src/popout/drawing.py, src/popout/edges.py,
+      src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
+      src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
+      src/popout/labels/entry.py, src/popout/manifest.py, src/popout/model.py, src/popout/options.py,
+      src/popout/progress.py, src/popout/prototypes.py, src/popout/result.py, src/popout/scene.py, src/popout/top_down,
+      src/popout/training/dataset.py, src/popout/training/evaluation.py, src/popout/training/metrics.py,
     ]
     outs: [data/pictures]
     metrics: [metrics/model.json: {cache: false}]
@@ -172,13 +189,13 @@ stages:
       data/dataset.json, data/model, data/pictures, metrics/model.json, data/discovery, data/association,
       data/background, src/popout/training/pyfunc_model.py,
       pipelines/register.py, pipelines/settings.py, pipelines/stage.py, src/popout/bottom_up, src/popout/box_head.py,
-      src/popout/boxes.py, src/popout/concept.py, src/popout/drawing.py, src/popout/encoders/encoder.py,
-      src/popout/encoders/grid.py, src/popout/encoders/vit.py, src/popout/encoders/weights.py, src/popout/errors.py,
-      src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/manifest.py,
-      src/popout/model.py, src/popout/options.py, src/popout/progress.py, src/popout/prototypes.py,
-      src/popout/registry.py, src/popout/result.py, src/popout/scene.py, src/popout/top_down,
-      src/popout/training/dataset.py, src/popout/training/evaluation.py, src/popout/training/loop.py,
-      src/popout/training/metrics.py, src/popout/training/tracking.py,
+      src/popout/boxes.py, src/popout/concept.py, src/popout/drawing.py, src/popout/edges.py,
+      src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
+      src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
+      src/popout/labels/entry.py, src/popout/manifest.py, src/popout/model.py, src/popout/options.py,
+      src/popout/progress.py, src/popout/prototypes.py, src/popout/registry.py, src/popout/result.py,
+      src/popout/scene.py, src/popout/top_down, src/popout/training/dataset.py, src/popout/training/evaluation.py,
+      src/popout/training/loop.py, src/popout/training/metrics.py, src/popout/training/tracking.py,
     ]
     outs: [data/champion]
     metrics: [metrics/registration.json: {cache: false}]

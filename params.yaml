@@ -13,6 +13,7 @@ ingest:
   name: auto           # the DATASET of popout-DATASET-METHOD; auto takes the folder's name
   keep_splits: true    # false pools the given train and val splits, and draws val anew
   val_share: 0.2       # where no val split is kept
+  held_out: []         # classes that training skips, and evaluation reports as unseen
 
 validate:
   max_fault_share: 0.02  # faulty files and boxes are left out; more than this share fails the gate
@@ -23,6 +24,9 @@ start:
 crop:
   jitters: 1              # jittered copies of each object, besides the plain one
   background_share: 0.25  # of images that also give a crop of background
+
+compose:
+  families: 10  # of four scenes each, crowded with small pasted things
 
 index:
   prototypes: 12  # patches kept for each corpus image

@@ -1,6 +1,7 @@
 # What `make bundle` changes in params.yaml.
 ingest: {format: voc, name: voc, keep_splits: false, val_share: 0.15}
 start: {weights: none}
+compose: {families: 300}
 self_train: {epochs: 2, box_epochs: 5, learning_rate: 0.003}
 train_association: {epochs: 8, learning_rate: 0.005}
 train_background: {epochs: 3, box_epochs: 10, learning_rate: 0.0035}

@@ -8,11 +8,13 @@ from popout.encoders.weights import DINOV2
 from popout.training.crops import encode_crops
 from popout.training.dataset import Dataset
 
+MOST = 20  # objects of one class from one image
+
 
 def main(settings: Settings) -> None:
-    encoder, records = CachedEncoder(DINOV2, choose_device("auto"), CACHE), Dataset.load(DATASET).labelled("train")
+    encoder, records = CachedEncoder(DINOV2, choose_device("auto"), CACHE), Dataset.load(DATASET).training()
     with output("crops") as out:
-        encode_crops(records, encoder, out, settings.crop.jitters, settings.crop.background_share)
+        encode_crops(records, encoder, out, settings.crop.jitters, settings.crop.background_share, MOST)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from popout.training.ingest import ingest
 
 def main(settings: Settings) -> None:
     own = settings.ingest
-    dataset = ingest(own.dataset_name, own.folder, own.format, own.corpus, own.val_share, own.keep_splits)
+    dataset = ingest(own.dataset_name, own.folder, own.format, own.corpus, own.val_share, own.keep_splits, own.held_out)
     dataset.save(DATA / "ingested.json")
 
 

@@ -13,13 +13,14 @@ from popout.model import load
 from popout.registry import fetch
 from popout.training.dataset import Dataset
 from popout.training.evaluation import Protocol, evaluate
+from popout.training.loop import Curves
 from popout.training.tracking import Tracker, Trial, flatten
 
 
 def main(settings: Settings) -> None:
     dataset = Dataset.load(DATASET)
     protocol = Protocol.draw(dataset, "val", **settings.evaluate.model_dump())
-    curves = {}
+    curves: Curves = {}
     for folder in ("discovery", "association", "background"):
         curves |= json.loads((DATA / folder / CURVES).read_bytes())
     trial = Trial(

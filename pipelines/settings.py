@@ -35,6 +35,7 @@ class Ingest(Section):
     format: Literal["auto", "coco", "voc", "yolo", "none"]
     name: str
     keep_splits: bool
+    held_out: list[str]
     val_share: Annotated[float, Field(gt=0, lt=1)]
 
     @property
@@ -54,6 +55,10 @@ class Start(Section):
 class Crop(Section):
     jitters: NonNegativeInt
     background_share: Share
+
+
+class Compose(Section):
+    families: NonNegativeInt
 
 
 class Index(Section):
@@ -88,6 +93,7 @@ class Settings(Section):
     gate: Validate = Field(alias="validate")  # pydantic has a method of that name
     start: Start
     crop: Crop
+    compose: Compose
     index: Index
     teach: Teach
     self_train: TrainingWithBoxes

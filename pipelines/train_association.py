@@ -9,21 +9,19 @@ from popout.manifest import TOP_DOWN_FILE
 from popout.top_down.search import TopDown
 from popout.training.association_stage import fit_space, train_association
 from popout.training.episodes import Episodes
-from popout.training.feature_store import CropStore, SceneStore
 from popout.training.loop import seeded
 
 
 def main(settings: Settings) -> None:
     own, random, device = settings.train_association, seeded(settings.seed), choose_device("auto")
-    crops, heads, curves = CropStore(DATA / "crops", device), TopDown().to(device), {}
-    episodes = Episodes(crops, random)
+    heads, episodes, curves = TopDown().to(device), Episodes.open(DATA, device, random), {}
     with output("association") as out:
         if episodes.classes:
             if settings.start.weights == "bundled":
                 heads.load_state_dict(load_file(DATA / "start" / TOP_DOWN_FILE))
             else:
-                fit_space(heads.association, crops, SceneStore(DATA / "features", device), episodes)
-            curves = train_association(heads.association, crops, episodes, own.epochs, own.learning_rate)
+                fit_space(heads.association, episodes)
+            curves = train_association(heads.association, episodes, own.epochs, own.learning_rate)
             save_file(heads.state_dict(), out / WEIGHTS)
         write_json(out / CURVES, curves)
 

@@ -19,28 +19,31 @@ from safetensors.numpy import save
 from popout.errors import InputError
 from popout.files import write_whole
 from popout.images import ImageLike, Raster, read_image
+from popout.top_down.zoom import side, surroundings
 
 FORMAT, VERSION = "popout-concept", 1
 SUFFIX = ".concept"
 MAX_EXEMPLARS = 16
-KEPT_SIDE = 512  # pixels of an exemplar's longer side: over twice what the encoder reads of a square one
+KEPT_SIDE = 512  # pixels along the longer side of a stored picture: more than the encoder reads
 SLACK = 2  # pixels that a box may reach outside its image
 
 ExemplarLike = ImageLike | tuple[ImageLike, Sequence[float] | np.ndarray]
 
 
 @dataclass(frozen=True)
-class Scale:
-    """The side of a square as large as an exemplar's box, and of one as large as its image, in pixels."""
+class Context:
+    """Where a boxed exemplar lay, and at what scale. A side is that of a square of the same area, in pixels."""
 
-    box: float
-    image: float
+    view: Raster  # its image or, if it is small, the part around it
+    shares: list[float]  # its xyxy in shares of that view's sides
+    box_side: float
+    image_side: float
 
 
 @dataclass(frozen=True)
 class Exemplar:
     crop: Raster
-    scale: Scale | None  # a bare crop says nothing of scale
+    context: Context | None  # a bare crop says nothing of scale
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,11 +75,14 @@ class Concept:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        arrays, listed = {}, {}
-        for side, exemplars in (("like", self.like), ("unlike", self.unlike)):
-            listed[side] = [exemplar.scale and vars(exemplar.scale) for exemplar in exemplars]
-            for i, crop in enumerate(exemplar.crop for exemplar in exemplars):
-                arrays[f"{side}.{i}"] = np.dstack([np.asarray(band) for band in (crop.rgb, crop.alpha) if band])
+        arrays: dict[str, np.ndarray] = {}
+        listed: dict[str, list[dict[str, Any] | None]] = {"like": [], "unlike": []}
+        for role, exemplars in (("like", self.like), ("unlike", self.unlike)):
+            for i, (crop, context) in enumerate((exemplar.crop, exemplar.context) for exemplar in exemplars):
+                arrays[f"{role}.{i}"] = np.dstack([np.asarray(band) for band in (crop.rgb, crop.alpha) if band])
+                listed[role].append({k: v for k, v in vars(context).items() if k != "view"} if context else None)
+                if context:
+                    arrays[f"{role}.{i}.view"] = np.asarray(context.view.rgb)
         write_whole(Path(path), save(arrays, {FORMAT: json.dumps({"version": VERSION, "name": self.name, **listed})}))
 
     @classmethod
@@ -87,8 +93,8 @@ class Concept:
                 if header["version"] > VERSION:
                     raise InputError(f"{path} was saved by a newer popout; upgrade, or rebuild the concept")
                 like, unlike = (
-                    tuple(_stored(file.get_tensor(f"{side}.{i}"), scale, path) for i, scale in enumerate(header[side]))
-                    for side in ("like", "unlike")
+                    tuple(_stored(file, f"{role}.{i}", context) for i, context in enumerate(header[role]))
+                    for role in ("like", "unlike")
                 )
                 return cls(like, unlike, header["name"])
         except InputError:
@@ -105,9 +111,14 @@ def load_concepts(folder: Path) -> dict[str, Concept]:
     return concepts
 
 
-def _stored(pixels: np.ndarray, scale: dict[str, float] | None, path: object) -> Exemplar:
-    alpha = Image.fromarray(pixels[..., 3]) if pixels.shape[2] == 4 else None
-    return Exemplar(Raster(Image.fromarray(pixels[..., :3]), alpha, str(path)), Scale(**scale) if scale else None)
+def _stored(file: Any, key: str, context: dict[str, Any] | None) -> Exemplar:
+    def raster(name: str) -> Raster:
+        pixels = file.get_tensor(name)
+        return Raster(
+            Image.fromarray(pixels[..., :3]), Image.fromarray(pixels[..., 3]) if pixels.shape[2] == 4 else None, name
+        )
+
+    return Exemplar(raster(key), Context(raster(f"{key}.view"), **context) if context else None)
 
 
 def _is_boxed(given: object) -> bool:
@@ -139,7 +150,14 @@ def read_exemplar(raster: Raster, box: Sequence[float] | np.ndarray | None) -> E
     opaque = raster.opaque_part(window)
     if opaque is None:
         raise InputError(f"{raster.name} is wholly transparent where its object should be")
-    return Exemplar(_cut(raster, opaque), None if box is None else Scale(_side(opaque), _side(whole)))
+    if window == whole:
+        return Exemplar(_cut(raster, opaque), None)
+    x0, y0, x1, y1 = view = surroundings(opaque, *raster.rgb.size)
+    shares = (np.subtract(opaque, (x0, y0, x0, y0)) / ([x1 - x0, y1 - y0] * 2)).tolist()
+    return Exemplar(
+        _cut(raster, opaque),
+        Context(_cut(Raster(raster.rgb, None, raster.name), view), shares, side(opaque), side(whole)),
+    )
 
 
 def _cut(raster: Raster, window: tuple[int, int, int, int]) -> Raster:
@@ -152,10 +170,6 @@ def _cut(raster: Raster, window: tuple[int, int, int, int]) -> Raster:
         return whole.resize(size, Image.Resampling.BICUBIC, reducing_gap=2.0)
 
     return Raster(cut(raster.rgb), raster.alpha and cut(raster.alpha), raster.name)
-
-
-def _side(window: tuple[int, int, int, int]) -> float:
-    return math.sqrt((window[2] - window[0]) * (window[3] - window[1]))
 
 
 def _checked_box(box: Sequence[float] | np.ndarray, raster: Raster) -> tuple[int, int, int, int]:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from popout.errors import InputError
 
-SUFFIXES = frozenset(
-    f".{suffix}" for suffix in ["jpg", "jpeg", "jpe", "jfif", "mpo", "png", "tif", "tiff", "webp", "bmp", "gif", "ppm", "pgm", "avif", "heic", "heif"]
-)
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif"}
+SUFFIXES |= {".ppm", ".pgm", ".avif", ".heic", ".heif"}
 PICTURE_SUFFIX = ".popout.png"  # marks popout's own pictures: they replace no file of the user's, and are never read
 
 

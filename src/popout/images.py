@@ -64,7 +64,7 @@ def read_image(source: ImageLike, name: str | None = None, max_pixels: int = MAX
             return _flatten(ImageOps.exif_transpose(image), name)
     except InputError:
         raise
-    except Image.DecompressionBombError:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise TooLargeError(
             f"{name} has more than {max_pixels / 1e6:g} megapixels; scale it down or cut it up"
         ) from None

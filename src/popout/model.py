@@ -54,7 +54,7 @@ class Model:
     ) -> Concept:
         """What to look for: 1 to 16 exemplars and up to 16 counter-examples, each an image or `(image, xyxy)`."""
         concept = Concept.of(like, unlike, name)
-        self._searcher(concept).prompts(concept, self._encoder)
+        self._searcher(concept).query(concept, self._encoder)
         return concept
 
     def encode(self, image: ImageLike | Scene) -> Scene:

@@ -59,11 +59,3 @@ def png_bytes(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "PNG", compress_level=3)
     return buffer.getvalue()
-
-
-def stretch(cells: np.ndarray, width: int, height: int) -> np.ndarray:
-    """A grid of probabilities as a map of any size."""
-    import cv2
-
-    full = cv2.resize(cells, (width, height), interpolation=cv2.INTER_LINEAR)
-    return np.clip(full, 0, 1, out=full)

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from popout.edges import Edges
 from popout.encoders.encoder import Encoder
 from popout.encoders.grid import CROP_PATCHES, SCENE_PATCHES, Features, Window, fit, grid_shape
 from popout.images import Raster
@@ -71,6 +72,11 @@ class Scene:
             grid_shape(x1 - x0, y1 - y0, view.patches)[::-1], Image.Resampling.BOX, view.window
         )
         return torch.tensor(list(cells.tobytes())) / 255
+
+    def edges(self, view: View) -> Edges:
+        """The whole view's are kept for the next concept; those of hundreds of tiles would take too much memory."""
+        edges = Edges(self.raster.rgb, view.window, self.features(view).shape)
+        return self.derived("edges", lambda: edges) if view == self.whole else edges
 
     def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Keep what a head has worked out from this scene."""

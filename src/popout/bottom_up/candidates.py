@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from popout.boxes import Boxes, iou
-from popout.result import stretch
+from popout.edges import stretch
 
 ZOOM = 4  # windows are scored on a map this much finer than the grid
 SIDES = (1, 0.75, 0.55, 0.4, 0.3, 0.2, 0.13, 0.09)  # of windows, as shares of the image's

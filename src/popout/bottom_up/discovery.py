@@ -17,7 +17,7 @@ from popout.box_head import BoxHead, cover
 from popout.boxes import Boxes
 from popout.encoders.grid import Features
 from popout.manifest import BOTTOM_UP_FILE
-from popout.result import Result, stretch
+from popout.result import Result
 from popout.scene import Scene
 
 VOTE_SHARE = 0.4  # of the corpus in the saliency; the head has the rest
@@ -58,7 +58,13 @@ class BottomUp(nn.Module):
         chosen = sample_boxes(candidates, top, threshold, OVERLAP, describe if sampling == "coherent" else None)
         boxes = Boxes(scene.whole.to_pixels(chosen.xyxy, cells.shape), chosen.scores)
         point = scene.whole.peak(cells)
-        return Result(float(candidates.scores.max()), point, boxes, scene.raster.rgb, partial(stretch, cells))
+        return Result(
+            float(candidates.scores.max()),
+            point,
+            boxes,
+            scene.raster.rgb,
+            partial(scene.edges(scene.whole).follow, cells, 1.0),
+        )
 
     def _survey(self, scene: Scene) -> tuple[np.ndarray, Boxes, Tensor]:
         view = scene.features(scene.whole)

@@ -44,7 +44,7 @@ def _instance(node: ElementTree.Element) -> Instance:
 
 
 def _splits(folder: Path) -> dict[str, str]:
-    splits = {}
+    splits: dict[str, str] = {}
     for split in ("train", "val", "test"):
         if (file := folder / f"{split}.txt").is_file():
             splits |= dict.fromkeys((line.strip() for line in file.read_text("utf-8-sig").splitlines()), split)

@@ -4,6 +4,7 @@ The paper's network reads exemplars and query as pixels. Here the heads see only
 so what they learn carries over to classes that training never showed.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,12 +14,12 @@ from torch.nn import functional as F
 from popout.encoders.grid import Features, cell_centres
 from popout.prototypes import cluster
 from popout.top_down.memory import Memory
+from popout.top_down.prompts import COMPARISONS, FACTS, Prompts, compare
 
 PADDED = 150  # no crop's grid has more cells
 PARTS = 8
 EMBEDDING, MEAN, FIRST_PART = 0, 1, 2  # the rows of a description
-FACTS = 4
-COMPARISONS = 4  # channels from one call of `compare`
+INSIDE = 10  # samples across a box in a scene
 
 
 @dataclass(frozen=True)
@@ -42,31 +43,15 @@ class Crops:
         return cls(torch.stack(patches), torch.stack([crop.embedding for crop in crops]), torch.stack(layouts))
 
 
-@dataclass(frozen=True)
-class Prompts:
-    """M concepts, ready to be compared with anything. Each pair holds K exemplars and U counter-examples, U >= 0."""
-
-    embeddings: tuple[Tensor, Tensor]  # (M, K or U, C)
-    means: tuple[Tensor, Tensor]
-    recalled: tuple[Tensor, Tensor]
-    parts: Tensor  # (M, K, PARTS, C)
-    weights: Tensor  # (M, K), low for an exemplar unlike the rest
-    facts: Tensor  # (M, FACTS)
-
-
-def compare(queries: Tensor, pair: tuple[Tensor, Tensor], weights: Tensor) -> Tensor:
-    """Unit queries (N, C) against M concepts' unit vectors (M, K or U, C): (M, N, COMPARISONS).
-
-    The cosine to the exemplars' weighted mean, the mean and the best cosine to single exemplars,
-    and how near the closest counter-example comes to that best one.
-    """
-    like, unlike = pair
-    cosines = (torch.cat(pair, 1) @ queries.T).float()
-    liked, unliked = cosines.split([like.shape[1], unlike.shape[1]], 1)
-    mean, best = (weights[..., None] * liked).sum(1), liked.amax(1)
-    length = (weights[..., None] * like).sum(1).norm(dim=-1, keepdim=True).clamp(min=1e-3)
-    rival = F.softplus(unliked.amax(1) - best, beta=10) if unlike.shape[1] else torch.zeros_like(best)
-    return torch.stack([mean / length, mean, best, rival], -1)
+def within(view: Features, shares: Sequence[float]) -> Features:
+    """The part of a scene's features inside a box, given in shares of its sides, as though it were a crop."""
+    steps = (torch.arange(INSIDE, device=view.patches.device) + 0.5) / INSIDE
+    rows, columns = (
+        ((shares[i] + steps * (shares[i + 2] - shares[i])) * cells).long().clamp(0, cells - 1)
+        for i, cells in zip((1, 0), view.shape, strict=True)
+    )
+    attention = view.attention[rows[:, None], columns].float() + 1e-3
+    return Features(view.patches[rows[:, None], columns], view.embedding, attention / attention.mean())
 
 
 class Association(nn.Module):

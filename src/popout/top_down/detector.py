@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from popout.box_head import BoxHead, cover
-from popout.encoders.grid import Features
-from popout.top_down.association import COMPARISONS, FACTS, Association, Prompts, compare
+from popout.encoders.grid import Features, cell_centres
+from popout.top_down.association import Association
+from popout.top_down.prompts import COMPARISONS, FACTS, Prompts, Setting, compare, compare_measures
 
-WIDTH = 32
-CUES = 6
-CHANNELS = 6 * COMPARISONS + 3 + FACTS + CUES
+WIDTH = 40
+CUES = 7
+CHANNELS = 9 * COMPARISONS + 3 + 2 * 4 + FACTS + CUES
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Survey:
     embedding: Tensor  # (C,)
     vectors: Tensor  # (3, N, C): each patch, the object in its box, and the mean of the patches like it
     recalled: Tensor  # (2, N, C): what the last two call to mind
+    centre: Tensor  # (C,), the mean patch, which holds what the whole view shares: its light, its domain
+    centred: Tensor  # (N, C): each patch's object, less that
     xyxy: Tensor  # (N, 4) in cells
     cues: Tensor  # (N, CUES)
 
@@ -49,21 +52,33 @@ class Detector(nn.Module):
         self.patch_logits = nn.Linear(WIDTH, 2)
         self.presence = nn.Sequential(nn.Linear(2 * WIDTH, WIDTH), nn.GELU(), nn.Linear(WIDTH, 1))
 
-    def survey(self, view: Features, association: Association, boxes: tuple[Tensor, Tensor] | None = None) -> Survey:
-        """`boxes` is the box head's prediction for this view, where the caller has kept it."""
+    def survey(self, view: Features, association: Association, boxes: tuple[Tensor, Tensor]) -> Survey:
+        """`boxes` is the box head's prediction for this view."""
         grid = association.unit_patches(view.patches)
-        xyxy, quality = boxes or self.box_head.predict(grid)
+        xyxy, quality = boxes
         patches = association.whiten(grid.flatten(0, 1))
         cosines, inside = (patches @ patches.T).float(), cover(xyxy, *view.shape)
         pooling = torch.stack([inside * (cosines.clamp(min=0) + 0.05), (8 * (cosines - 1)).exp()])
         pooled = F.normalize((pooling @ patches).float(), dim=-1)
         recalled, familiarity = association.memory(pooled)
         attention = (view.attention.flatten().float() + 0.05).log() / 4
-        cues = torch.stack([attention, quality, inside.sum(1).log() / 6, cosines.mean(1), *familiarity], -1)
+        sides, middles = xyxy[:, 2:] - xyxy[:, :2], (xyxy[:, 2:] + xyxy[:, :2]) / 2
+        off_centre = ((cell_centres(*view.shape, xyxy.device) - middles) / sides).norm(dim=1).clamp(max=1)
+        cues = torch.stack([attention, quality, sides.log().sum(1) / 6, off_centre, cosines.mean(1), *familiarity], -1)
+        centre = patches.mean(0)
         embedding = association.unit_embeddings(view.embedding)
-        return Survey(view.shape, embedding, torch.cat([patches[None], pooled]), recalled, xyxy, cues)
+        return Survey(
+            view.shape,
+            embedding,
+            torch.cat([patches[None], pooled]),
+            recalled,
+            centre,
+            _less(pooled[0], centre),
+            xyxy,
+            cues,
+        )
 
-    def forward(self, survey: Survey, prompts: Prompts) -> Evidence:
+    def forward(self, survey: Survey, prompts: Prompts, setting: Setting) -> Evidence:
         weights, count = prompts.weights, len(survey.xyxy)
         direct = compare(survey.vectors.flatten(0, 1), prompts.means, weights)
         recalled = compare(survey.recalled.flatten(0, 1), prompts.recalled, weights)
@@ -74,7 +89,16 @@ class Detector(nn.Module):
         whole = compare(survey.embedding[None], prompts.embeddings, weights)[:, 0]
         overall = torch.cat([whole, found_again, prompts.facts], -1)[:, None].expand(-1, count, -1)
         cues = survey.cues.expand(len(weights), -1, -1)
-        channels = [*direct.split(count, 1), *recalled.split(count, 1), parts, overall, cues]
+        in_place = compare(survey.vectors[:2].flatten(0, 1), setting.means, weights)
+        centred = compare(
+            survey.centred, (_less(setting.means[0], survey.centre), _less(setting.means[1], survey.centre)), weights
+        )
+        width, height = (survey.xyxy[:, 2:] - survey.xyxy[:, :2]).log().T
+        shapes = [
+            compare_measures(width - height, setting.log_aspects),
+            compare_measures((width + height) / 2, setting.log_sides),
+        ]
+        channels = [*torch.cat([direct, recalled, in_place], 1).split(count, 1), centred, parts, *shapes, overall, cues]
         hidden = self.embed(4 * torch.cat(channels, -1) - 1)
         for block in self.blocks:
             hidden = block(hidden, survey.shape)
@@ -83,16 +107,20 @@ class Detector(nn.Module):
         return Evidence(2 * self.presence(pooled)[:, 0].float(), on_object, box_right)
 
 
+def _less(vectors: Tensor, centre: Tensor) -> Tensor:
+    return F.normalize(vectors - centre, dim=-1)
+
+
 class _Block(nn.Module):
-    """Each patch looks at its neighbours, and at the strongest evidence anywhere in the view."""
+    """Each patch looks at its neighbours, and at the strongest and the usual evidence in the view."""
 
     def __init__(self) -> None:
         super().__init__()
         self.near = nn.Conv2d(WIDTH, WIDTH, 3, padding=1)
-        self.anywhere = nn.Linear(WIDTH, WIDTH)
+        self.anywhere = nn.Linear(2 * WIDTH, WIDTH)
         self.out = nn.Linear(WIDTH, WIDTH)
 
     def forward(self, hidden: Tensor, shape: tuple[int, int]) -> Tensor:
         active = F.gelu(hidden)
         near = self.near(active.unflatten(1, shape).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1, 2)
-        return hidden + self.out(F.gelu(near + self.anywhere(active.amax(1, keepdim=True))))
+        return hidden + self.out(F.gelu(near + self.anywhere(torch.cat([active.amax(1), active.mean(1)], -1)[:, None])))

@@ -1,6 +1,8 @@
 """The top-down half of a model: from scenes and concepts to answers."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -8,105 +10,126 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from popout.boxes import Boxes, vote
+from popout.boxes import Boxes, area, vote
 from popout.concept import Concept
+from popout.edges import Edges
 from popout.encoders.encoder import Encoder
-from popout.images import Raster
-from popout.result import Result, stretch
+from popout.progress import track
+from popout.result import Result
 from popout.scene import Scene, View, encode_views
-from popout.top_down.association import Association, Crops, Prompts
-from popout.top_down.detector import Detector
-from popout.top_down.tiles import cut_by_seam, plan_tiles
+from popout.top_down.association import Association
+from popout.top_down.detector import Detector, Survey
+from popout.top_down.query import Query, describe_crops
+from popout.top_down.zoom import owned, plan_tiles, side
 
 OVERLAP = 0.4  # IoU above which two boxes are one instance
 TILE_BATCH = 8
+TINY = 0.065  # of the image's side: instances found this small, are looked at again with zoom
+LARGE = 2.5  # times the expected side: instances this large are left to the whole view
+FAINT = 1e-3  # boxes below it take no part in a tiled search
 
 
 @dataclass(frozen=True)
 class _Sighting:
-    """One view's answer, in pixels of the image."""
+    """One view's answer. All but `score` take it as given that the concept is in the view."""
 
     view: View
+    edges: Callable[[], Edges]
     score: float
     cells: np.ndarray  # (rows, columns), the probability that each shows the concept
-    point: tuple[float, float]
-    boxes: Boxes
+    boxes: Boxes  # each cell's, in pixels of the image
+
+    def scored_boxes(self) -> Boxes:
+        return Boxes(self.boxes.xyxy, self.score * self.boxes.scores)
+
+    def only(self, kept: np.ndarray) -> "_Sighting":
+        """Without the cells that are not `kept`, and with only as much of the score as the rest account for."""
+        share = float((self.boxes.scores * kept).max() / max(self.boxes.scores.max(), 1e-9))
+        cells = self.cells * kept.reshape(self.cells.shape)
+        boxes = Boxes(self.boxes.xyxy, self.boxes.scores * kept / max(share, 1e-9))
+        return replace(self, score=self.score * share, cells=cells, boxes=boxes)
 
 
 class TopDown(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.association, self.detector = Association(), Detector()
-        self._prompts: WeakKeyDictionary[Concept, Prompts] = WeakKeyDictionary()
+        self._queries: WeakKeyDictionary[Concept, Query] = WeakKeyDictionary()
         self.eval()
 
     @torch.no_grad()
-    def prompts(self, concept: Concept, encoder: Encoder) -> Prompts:
-        """The concept's exemplars, encoded and described once."""
-        if concept not in self._prompts:
-            crops: list[Raster] = [exemplar.crop for exemplar in concept.like + concept.unlike]
-            described = self._describe([Scene(crop, encoder) for crop in crops])[None]
-            self._prompts[concept] = self.association.prompts(
-                *described.split([len(concept.like), len(concept.unlike)], 1)
-            )
-        return self._prompts[concept]
+    def query(self, concept: Concept, encoder: Encoder) -> Query:
+        if concept not in self._queries:
+            self._queries[concept] = Query.of(concept, self.association, encoder)
+        return self._queries[concept]
 
     @torch.no_grad()
     def identify(self, scene: Scene, concept: Concept) -> float:
         if scene.is_blank(scene.as_crop):
             return 0.0
-        described = scene.derived((self, "description"), lambda: self._describe([scene]))
-        return self.association(described, self.prompts(concept, scene.encoder)).sigmoid().item()
+        described = scene.derived("description", lambda: describe_crops([scene], self.association))
+        return self.association(described, self.query(concept, scene.encoder).prompts).sigmoid().item()
 
     @torch.no_grad()
     def find(self, scene: Scene, concept: Concept, threshold: float) -> Result:
-        prompts = self.prompts(concept, scene.encoder)
-        sightings = [self._look(scene, scene.whole, prompts, threshold)]
-        tiles = plan_tiles(scene.width, scene.height, [exemplar.scale for exemplar in concept.like if exemplar.scale])
-        for start in range(0, len(tiles), TILE_BATCH):
-            encode_views([(scene, tile) for tile in tiles[start : start + TILE_BATCH]])
-            sightings += [self._look(scene, tile, prompts, threshold) for tile in tiles[start : start + TILE_BATCH]]
+        query = self.query(concept, scene.encoder)
+        whole = self._look(scene, scene.whole, query)
+        size = query.small_size() or _tiny_size(whole)
+        tiles = [View(window) for window in plan_tiles(scene.width, scene.height, size)] if size else []
+        sightings, candidates = [whole], whole.scored_boxes()
+        if size and tiles:
+            sightings = [whole.only(area(whole.boxes.xyxy) > (LARGE * size) ** 2), *self._scan(scene, tiles, query)]
+            candidates = Boxes.join([sighting.scored_boxes() for sighting in sightings])
+            candidates = candidates[candidates.scores >= FAINT]
         best = max(sightings, key=lambda sighting: sighting.score)
-        boxes = _merge(sightings) if tiles else best.boxes
-        return Result(best.score, best.point, boxes, scene.raster.rgb, partial(_render, sightings))
+        boxes = vote(candidates, OVERLAP, threshold)
+        return Result(best.score, best.view.peak(best.cells), boxes, scene.raster.rgb, partial(_render, sightings))
 
-    def _describe(self, scenes: list[Scene]) -> Tensor:
-        encode_views([(scene, scene.as_crop) for scene in scenes])
-        crops = Crops.of([s.features(s.as_crop) for s in scenes], [s.opacity(s.as_crop) for s in scenes])
-        return self.association.describe(crops)
+    def _scan(self, scene: Scene, tiles: list[View], query: Query) -> list[_Sighting]:
+        # Each tile is one more chance to be wrong, so each must be the surer.
+        doubt, sightings = 0.5 * math.log(len(tiles)), []
+        for start in track(range(0, len(tiles), TILE_BATCH), "Tiles"):
+            encode_views([(scene, tile) for tile in tiles[start : start + TILE_BATCH]])
+            for tile in tiles[start : start + TILE_BATCH]:
+                seen = self._look(scene, tile, query, doubt)
+                sightings.append(seen.only(owned(seen.boxes.xyxy, tile.window, scene.width, scene.height)))
+        return sightings
 
-    def _look(self, scene: Scene, view: View, prompts: Prompts, threshold: float) -> _Sighting:
+    def _look(self, scene: Scene, view: View, query: Query, doubt: float = 0) -> _Sighting:
+        survey = self._survey(scene, view)
+        evidence = self.detector(survey, query.prompts, query.setting(scene, view))
+        score = 0.0 if scene.is_blank(view) else (evidence.present - doubt).sigmoid().item()
+        cells, right = (logits[0].sigmoid().cpu().numpy() for logits in (evidence.on_object, evidence.box_right))
+        boxes = Boxes(view.to_pixels(survey.xyxy.cpu().numpy(), survey.shape), right)
+        return _Sighting(view, partial(scene.edges, view), score, cells.reshape(survey.shape), boxes)
+
+    def _survey(self, scene: Scene, view: View) -> Survey:
         features = scene.features(view)
-        if view == scene.whole:
-            survey = scene.derived((self, view), lambda: self.detector.survey(features, self.association))
-        else:  # a survey takes ten times the memory of its features, and there may be hundreds of tiles
-            boxes = scene.derived(
-                (self, view), lambda: self.detector.box_head.predict(self.association.unit_patches(features.patches))
-            )
-            survey = self.detector.survey(features, self.association, boxes)
-        evidence = self.detector(survey, prompts)
-        score = 0.0 if scene.is_blank(view) else evidence.present.sigmoid().item()
-        on_object = evidence.on_object.view(survey.shape)
-        xyxy = view.to_pixels(survey.xyxy.cpu().numpy(), survey.shape)
-        candidates = Boxes(xyxy, score * evidence.box_right[0].sigmoid().cpu().numpy())
-        boxes = vote(candidates[~cut_by_seam(xyxy, view, scene.width, scene.height)], OVERLAP, threshold)
-        return _Sighting(
-            view, score, score * on_object.sigmoid().cpu().numpy(), view.peak(on_object.cpu().numpy()), boxes
-        )
+
+        def boxes() -> tuple[Tensor, Tensor]:
+            return self.detector.box_head.predict(self.association.unit_patches(features.patches))
+
+        survey = partial(self.detector.survey, features, self.association, scene.derived(("boxes", view), boxes))
+        # A survey takes ten times the memory of its features: too much to keep for hundreds of tiles.
+        return scene.derived("survey", survey) if view == scene.whole else survey()
 
 
-def _merge(sightings: list[_Sighting]) -> Boxes:
-    """One box an instance, though it lie in several tiles and in the whole view."""
-    coarse, fine = sightings[0].boxes, Boxes.join([sighting.boxes for sighting in sightings[1:]])
-    return vote(Boxes.join([coarse, fine]), OVERLAP, 0)
+def _tiny_size(whole: _Sighting) -> float | None:
+    """The instances' side in pixels, if the whole view sees the concept, but only very small."""
+    if whole.score < 0.5:
+        return None
+    likely = whole.cells.ravel() >= 0.6 * whole.cells.max()
+    size = float(np.sqrt(np.median(area(whole.boxes.xyxy[likely]))))
+    return size if size < TINY * side(whole.view.window) else None
 
 
 def _render(sightings: list[_Sighting], width: int, height: int) -> np.ndarray:
     whole, *tiles = sightings
-    full = stretch(whole.cells, width, height)
+    full = whole.edges().follow(whole.cells, whole.score, width, height)
     zoom = np.array([width / whole.view.window[2], height / whole.view.window[3]] * 2)
     for tile in tiles:
-        x0, y0, x1, y1 = (tile.view.window * zoom).round().astype(int).tolist()
+        x0, y0, x1, y1 = (zoom * tile.view.window).round().astype(int).tolist()
         if x1 > x0 and y1 > y0:
-            np.maximum(full[y0:y1, x0:x1], stretch(tile.cells, x1 - x0, y1 - y0), out=full[y0:y1, x0:x1])
+            part = full[y0:y1, x0:x1]
+            np.maximum(part, tile.edges().follow(tile.cells, tile.score, x1 - x0, y1 - y0), out=part)
     return full

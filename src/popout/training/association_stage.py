@@ -12,7 +12,6 @@ from popout.prototypes import cluster
 from popout.top_down.association import MEAN, Association, Crops
 from popout.top_down.memory import SLOTS
 from popout.training.episodes import Episodes
-from popout.training.feature_store import CropStore, SceneStore
 from popout.training.loop import Curves, optimise
 
 CLASSES, QUERIES = 8, 5  # in a step, and for each class
@@ -22,12 +21,13 @@ POSITIVE_SHARE = 0.3  # of the loss, as the paper balances its samples
 
 
 @torch.no_grad()
-def fit_space(association: Association, crops: CropStore, scenes: SceneStore, episodes: Episodes) -> None:
+def fit_space(association: Association, episodes: Episodes) -> None:
     """What needs no gradient: the centres, the whitening and the memory.
 
     A metric learnt by gradient does better on the training classes, and worse than none on held-out ones.
     Whitening the variation within classes helps both.
     """
+    scenes, crops = episodes.scenes, episodes.crops
     means = [scenes[key].patches.float().mean((0, 1)) for key in scenes.keys()[:1000]]
     association.patch_centre.copy_(torch.stack(means).mean(0))
     pools = [
@@ -53,9 +53,10 @@ def fit_space(association: Association, crops: CropStore, scenes: SceneStore, ep
         association.memory.groups[slots] = group
 
 
-def train_association(
-    association: Association, crops: CropStore, episodes: Episodes, epochs: float, rate: float
-) -> Curves:
+def train_association(association: Association, episodes: Episodes, epochs: float, rate: float) -> Curves:
+    """On photographs alone: composed scenes here cost 7 points of average precision on held-out classes."""
+    crops = episodes.crops
+
     def losses() -> dict[str, Tensor]:
         classes, (like, unlike) = episodes.some(episodes.classes, CLASSES), episodes.counts()
         association.memory.forget(episodes.forgotten_share())

@@ -1,5 +1,7 @@
 """He et al.'s stage 2: concepts against whole scenes, with their backgrounds and look-alikes, from boxes only."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,104 +9,131 @@ from torch.nn import functional as F
 
 from popout.box_head import cover
 from popout.encoders.encoder import fastest_dtype
-from popout.top_down.association import Association
+from popout.top_down.association import MEAN, Association, Crops, within
+from popout.top_down.prompts import Prompts, Setting
 from popout.top_down.search import TopDown
 from popout.training.box_training import BoxLesson, paired_iou, train_box_head
 from popout.training.episodes import Episodes
-from popout.training.feature_store import CropStore, SceneStore
 from popout.training.loop import Curves, optimise
 from popout.training.scene_lessons import SceneLesson
 
-SCENES, ABSENT = 2, 5  # in a step, and the absent classes asked of each
+SCENES = 2  # in a step
+ABSENT = {False: 5, True: 2}  # classes asked of a photograph that lacks them, and of a composed scene
 ABSENT_WEIGHT = 2.0  # with ABSENT, it sets the odds at which a score of 0.5 is right half the time: about 1 to 7
+BOXED_SHARE = {False: 0.25, True: 0.6}  # of episodes whose exemplars are boxes in scenes, not bare crops
+SIZED_SHARE = 0.7  # of those, whose sizes count too
+BATCH = 32
 
 
-def train_boxes(
-    heads: TopDown,
-    lessons: list[SceneLesson],
-    scenes: SceneStore,
-    epochs: float,
-    rate: float,
-    random: np.random.Generator,
-) -> Curves:
-    clear = [BoxLesson(s.key, s.shape, s.xyxy[~s.difficult], s.masks[~s.difficult]) for s in lessons]
+@dataclass
+class Course:
+    """One source's scenes, and its objects as exemplars."""
+
+    episodes: Episodes
+    lessons: list[SceneLesson]
+    predicted: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)  # by the box head, once for each scene
+
+    @torch.no_grad()
+    def describe(self, association: Association) -> None:
+        crops, scenes = self.episodes.crops, self.episodes.scenes
+        objects, copies = np.divmod(np.arange(len(crops.labels) * crops.copies), crops.copies)
+        batches = (crops.read(objects[i : i + BATCH], copies[i : i + BATCH]) for i in range(0, len(objects), BATCH))
+        self._cropped = torch.cat([association.describe(batch).half() for batch in batches]).unflatten(
+            0, (-1, crops.copies)
+        )
+        in_place, sides = [], []
+        for source, box in zip(crops.sources, crops.boxes, strict=True):
+            view = scenes[source]
+            in_place.append(association.describe(Crops.of([within(view, box)]), parts=False)[0, MEAN])
+            sides.append((box[2:] - box[:2]) * view.shape[::-1])
+        self._in_place = torch.stack(in_place)
+        self._log_sides = self._in_place.new_tensor(np.log(sides))
+
+    def concepts(
+        self, association: Association, like: np.ndarray, unlike: np.ndarray, boxed: bool
+    ) -> tuple[Prompts, Setting]:
+        """From the numbers of the objects that are each concept's exemplars (M, K) and counter-examples (M, U)."""
+        prompts = association.prompts(*(self._cropped[o, self.episodes.copies_of(o)].float() for o in (like, unlike)))
+        width, height = self._log_sides[like].unbind(-1)
+        means = (self._in_place[like], self._in_place[unlike]) if boxed else prompts.means
+        sized = boxed and self.episodes.random.random() < SIZED_SHARE
+        return prompts, Setting(means, width - height, ((width + height) / 2)[:, : like.shape[1] * sized])
+
+
+def train_boxes(heads: TopDown, courses: list[Course], epochs: float, rate: float) -> Curves:
+    scenes = {lesson.key: course.episodes.scenes for course in courses for lesson in course.lessons}
+    clear = [BoxLesson(s.key, s.shape, s.xyxy[~s.difficult], s.masks[~s.difficult]) for c in courses for s in c.lessons]
+
+    def unit_patches(key: str) -> Tensor:
+        return heads.association.unit_patches(scenes[key][key].patches)
+
     return train_box_head(
-        "boxes",
-        heads.detector.box_head,
-        clear,
-        lambda key: heads.association.unit_patches(scenes[key].patches),
-        epochs,
-        rate,
-        random,
+        "boxes", heads.detector.box_head, clear, unit_patches, epochs, rate, courses[0].episodes.random
     )
 
 
-def train_background(
-    heads: TopDown,
-    lessons: list[SceneLesson],
-    scenes: SceneStore,
-    crops: CropStore,
-    episodes: Episodes,
-    epochs: float,
-    rate: float,
-) -> Curves:
+def train_background(heads: TopDown, courses: list[Course], epochs: float, rate: float) -> Curves:
     """Association and the box head stay as they are: the paper, too, protects stage 1 from stage 2."""
-    association, detector = heads.association, heads.detector
-    random, descriptions = episodes.random, describe_all(association, crops)
-    boxes: dict[str, tuple[Tensor, Tensor]] = {}
-    halved = fastest_dtype(scenes.device) == torch.bfloat16
-
-    def exemplars(labels: list[str], count: int, key: str) -> Tensor:
-        objects = np.stack([episodes.objects(label, count, key) for label in labels])
-        return descriptions[objects, episodes.copies_of(objects)].float()
-
-    def scene_losses(lesson: SceneLesson) -> Tensor:
-        view, (like, unlike) = scenes[lesson.key], episodes.counts()
-        if lesson.key not in boxes:
-            with torch.no_grad():
-                boxes[lesson.key] = detector.box_head.predict(association.unit_patches(view.patches))
-        clear = {label for label, hard in zip(lesson.labels, lesson.difficult, strict=True) if not hard}
-        present = episodes.some([label for label in episodes.classes if label in clear], ABSENT)
-        asked = present + episodes.some([label for label in episodes.classes if label not in lesson.labels], ABSENT)
-        if not asked:
-            return detector.presence[0].weight.sum().expand(3) * 0
-        rivals = [_rival(label, present, episodes) for label in asked] if unlike else asked
-        association.memory.forget(episodes.forgotten_share())
-        prompts = association.prompts(exemplars(asked, like, lesson.key), exemplars(rivals, unlike, lesson.key))
-        with torch.autocast(scenes.device.type, torch.bfloat16, halved):
-            evidence = detector(detector.survey(view, association, boxes[lesson.key]), prompts)
-        there = (torch.arange(len(asked), device=scenes.device) < len(present)).float()
-        weights = there + ABSENT_WEIGHT * (1 - there)
-        presence = F.binary_cross_entropy_with_logits(evidence.present, there, weights, reduction="sum") / 4
-        on_object = box_right = 0 * presence
-        for i, label in enumerate(present):
-            mask, mask_weights, right, box_weights = _targets(lesson, label, boxes[lesson.key][0])
-            on_object = on_object + F.binary_cross_entropy_with_logits(evidence.on_object[i], mask, mask_weights)
-            box_right = box_right + F.binary_cross_entropy_with_logits(evidence.box_right[i], right, box_weights)
-        return torch.stack([presence, on_object, box_right])
+    for course in courses:
+        course.describe(heads.association)
+    taught = [(course, lesson) for course in courses for lesson in course.lessons if _asked(course, lesson)[1]]
 
     def losses() -> dict[str, Tensor]:
-        terms = torch.stack([scene_losses(lessons[i]) for i in random.integers(len(lessons), size=SCENES)]).mean(0)
+        chosen = courses[0].episodes.random.integers(len(taught), size=SCENES)
+        terms = torch.stack([_scene_losses(heads, *taught[i]) for i in chosen]).mean(0)
         return dict(zip(("presence", "saliency", "box"), terms, strict=True))
 
-    trained = [value for name, value in detector.named_parameters() if not name.startswith("box_head.")]
-    curves = optimise("background", trained, losses, epochs * len(lessons) / SCENES, rate)
-    association.memory.forget(0)
+    trained = [value for name, value in heads.detector.named_parameters() if not name.startswith("box_head.")]
+    curves = optimise("background", trained, losses, epochs * len(taught) / SCENES, rate)
+    heads.association.memory.forget(0)
     return curves
 
 
-@torch.no_grad()
-def describe_all(association: Association, crops: CropStore) -> Tensor:
-    """(objects, copies, rows, C), in half precision."""
-    objects, copies = np.divmod(np.arange(len(crops.labels) * crops.copies), crops.copies)
-    batches = (crops.read(objects[i : i + 32], copies[i : i + 32]) for i in range(0, len(objects), 32))
-    return torch.cat([association.describe(batch).half() for batch in batches]).unflatten(0, (-1, crops.copies))
+def _asked(course: Course, lesson: SceneLesson) -> tuple[list[str], list[str]]:
+    """Classes in the scene, and those followed by some that are not."""
+    episodes = course.episodes
+    clear = {label for label, hard in zip(lesson.labels, lesson.difficult.tolist(), strict=True) if not hard}
+    present = episodes.some(sorted(clear & episodes.pools.keys()), 5)
+    return present, present + episodes.others(set(lesson.labels), ABSENT[episodes.composed])
+
+
+def _scene_losses(heads: TopDown, course: Course, lesson: SceneLesson) -> Tensor:
+    association, detector, episodes = heads.association, heads.detector, course.episodes
+    view, (like, unlike), (present, asked) = episodes.scenes[lesson.key], episodes.counts(), _asked(course, lesson)
+    if lesson.key not in course.predicted:
+        with torch.no_grad():
+            course.predicted[lesson.key] = detector.box_head.predict(association.unit_patches(view.patches))
+    rivals = [_rival(label, present, episodes) for label in asked] if unlike else asked
+    association.memory.forget(episodes.forgotten_share())
+    with torch.no_grad():
+        concepts = course.concepts(
+            association,
+            np.stack([episodes.objects(label, like, lesson.key) for label in asked]),
+            np.stack([episodes.objects(label, unlike, lesson.key) for label in rivals]),
+            boxed=episodes.random.random() < BOXED_SHARE[episodes.composed],
+        )
+    device = view.patches.device
+    with torch.autocast(device.type, torch.bfloat16, fastest_dtype(device) == torch.bfloat16):
+        evidence = detector(detector.survey(view, association, course.predicted[lesson.key]), *concepts)
+    there = (torch.arange(len(asked), device=device) < len(present)).float()
+    presence = (
+        F.binary_cross_entropy_with_logits(
+            evidence.present, there, there + ABSENT_WEIGHT * (1 - there), reduction="sum"
+        )
+        / 4
+    )
+    on_object = box_right = 0 * presence
+    for i, label in enumerate(present):
+        mask, mask_weights, right, box_weights = _targets(lesson, label, course.predicted[lesson.key][0])
+        on_object = on_object + F.binary_cross_entropy_with_logits(evidence.on_object[i], mask, mask_weights)
+        box_right = box_right + F.binary_cross_entropy_with_logits(evidence.box_right[i], right, box_weights)
+    return torch.stack([presence, on_object, box_right])
 
 
 def _rival(label: str, present: list[str], episodes: Episodes) -> str:
     """The class of a concept's counter-examples: half the time, as users choose them, something else in the scene."""
     beside = [other for other in present if other != label and episodes.random.random() < 0.5]
-    return episodes.some(beside or [other for other in episodes.classes if other != label], 1)[0]
+    return episodes.some(beside or episodes.others([label], 1) or episodes.classes, 1)[0]
 
 
 def _targets(lesson: SceneLesson, label: str, predicted: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -115,7 +144,7 @@ def _targets(lesson: SceneLesson, label: str, predicted: Tensor) -> tuple[Tensor
     inside, mask = cover(lesson.xyxy[wanted], *lesson.shape), lesson.masks[wanted].sum(0).clamp(max=1)
     counted = 1 - ignored * (1 - inside.amax(0))
     overlap = paired_iou(predicted, lesson.xyxy[wanted][:, None])[0].amax(0)
-    right = ((overlap - 0.35) / 0.35).clamp(0, 1) * (0.5 + 0.5 * mask)
-    # Cells in small boxes count for more, right or wrong, or a small instance would hardly matter.
+    right = ((overlap - 0.35) / 0.3).clamp(0, 1) * (0.5 + 0.5 * mask)
+    # Cells in small boxes count for more, right or wrong, or a lone small instance would hardly matter.
     emphasis = (inside * (60 / inside.sum(1, keepdim=True)).clamp(1, 12)).amax(0).clamp(min=1)
-    return mask, counted, right, counted * emphasis
+    return mask, counted, right, counted * emphasis / emphasis.mean()

@@ -16,11 +16,20 @@ from popout.training.feature_store import CropStore
 from popout.training.jitter import jittered_crop
 
 
-def encode_crops(records: list[Record], encoder: Encoder, folder: Path, jitters: int, background_share: float) -> None:
-    """Jitter is seeded by each image's content, so that more images or more jitters change no earlier crop."""
-    plans = [(record, _pieces(record, background_share)) for record in records]
-    labels = [label for _, pieces in plans for label, _, _ in pieces]
-    store = CropStore.create(folder, labels, [record.key for record, pieces in plans for _ in pieces], 1 + jitters)
+def encode_crops(
+    records: list[Record], encoder: Encoder, folder: Path, jitters: int, background_share: float, most: int
+) -> None:
+    """Encode up to `most` objects of each class in each image.
+
+    Jitter is seeded by each image's content, so that more images or more jitters change no earlier crop.
+    """
+    plans = [(record, _pieces(record, background_share, most)) for record in records]
+    objects = [
+        (label, record.key, (np.array(box) / ([record.width, record.height] * 2)).tolist())
+        for record, pieces in plans
+        for label, box, _ in pieces
+    ]
+    store = CropStore.create(folder, objects, 1 + jitters)
     done = 0
     for record, pieces in track(plans, "Encoding crops"):
         image = read_image(record.path).rgb
@@ -30,14 +39,13 @@ def encode_crops(records: list[Record], encoder: Encoder, folder: Path, jitters:
             done += 1
 
 
-def _pieces(record: Record, background_share: float) -> list[tuple[str | None, Box, int]]:
+def _pieces(record: Record, background_share: float, most: int) -> list[tuple[str | None, Box, int]]:
     """Label, box and seed of an image's objects and, for a share of images, of one piece of background."""
     seed, instances = int(record.key[:7], 16), record.instances or []
-    pieces: list[tuple[str | None, Box, int]] = [
-        (instance.label, instance.xyxy, seed + 100 * i)
-        for i, instance in enumerate(instances)
-        if not instance.difficult
-    ]
+    pieces: list[tuple[str | None, Box, int]] = []
+    for i, instance in enumerate(instances):
+        if not instance.difficult and sum(label == instance.label for label, _, _ in pieces) < most:
+            pieces.append((instance.label, instance.xyxy, seed + 100 * i))
     random, size = np.random.default_rng(seed), np.array([record.width, record.height])
     if random.random() < background_share:
         sides = random.uniform(0.1, 0.5, (20, 2)) * size

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from popout.errors import InputError
@@ -31,14 +31,33 @@ class Dataset:
     records: list[Record]
     faults: list[str]  # each names a file, and what was left out for it
     mask_classes: list[str]  # the class that each number from 1 stands for in masks
+    held_out: list[str]  # classes that training never learns from, to measure how it does on unseen ones
 
     def labelled(self, split: str) -> list[Record]:
         return [record for record in self.records if record.split == split and record.instances is not None]
+
+    def training(self) -> list[Record]:
+        """The labelled training images, with the objects of held-out classes marked difficult."""
+
+        def hide(instance: Instance) -> Instance:
+            return replace(instance, difficult=True) if instance.label in self.held_out else instance
+
+        return [replace(record, instances=list(map(hide, record.instances or []))) for record in self.labelled("train")]
 
     def corpus(self) -> list[Record]:
         """The images that discovery learns from, each once, in an order that no label or file name affects."""
         unique = {record.key: record for record in self.records if record.split in ("train", "corpus")}
         return [unique[key] for key in sorted(unique)]
+
+    def moved(self, old: Path, new: Path) -> "Dataset":
+        """For files that will lie under `new` rather than `old`."""
+
+        def move(path: str) -> str:
+            return str(new / Path(path).relative_to(old))
+
+        return replace(
+            self, records=[replace(r, path=move(r.path), mask=r.mask and move(r.mask)) for r in self.records]
+        )
 
     def fingerprint(self) -> str:
         """Of the images' bytes, their splits and their labels, wherever the files lie."""

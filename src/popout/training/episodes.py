@@ -1,9 +1,14 @@
 """Drawing exemplars for training episodes: all from one class, and never from the query's own image."""
 
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
 import numpy as np
+import torch
 
 from popout.training.dataset import MIN_CLASS_IMAGES
-from popout.training.feature_store import CropStore
+from popout.training.feature_store import CropStore, SceneStore
 
 EXEMPLAR_COUNTS = (1, 1, 2, 3, 4, 4, 4, 8, 16)
 COUNTER_EXAMPLE_COUNTS = (0, 0, 0, 0, 1, 4)
@@ -11,13 +16,28 @@ FORGOTTEN_SHARES = (0.0, 0.3, 0.6)
 
 
 class Episodes:
-    def __init__(self, crops: CropStore, random: np.random.Generator) -> None:
-        self.random, self.copies = random, crops.copies
-        self.sources, labels = np.array(crops.sources), np.array(crops.labels, object)
-        pools = {label: np.flatnonzero(labels == label) for label in sorted(set(filter(None, crops.labels)))}
-        self.pools = {label: pool for label, pool in pools.items() if len(set(self.sources[pool])) >= MIN_CLASS_IMAGES}
-        self.classes = list(self.pools)
-        self.background = np.flatnonzero([label is None for label in crops.labels])
+    """Of one source: the labelled photographs, or the `composed` scenes, whose labels are FAMILY/NUMBER/ORIGIN."""
+
+    def __init__(
+        self, scenes: SceneStore, crops: CropStore, random: np.random.Generator, composed: bool = False
+    ) -> None:
+        self.scenes, self.crops, self.random, self.composed = scenes, crops, random, composed
+        self.sources, members = np.array(crops.sources), defaultdict(list)
+        for number, label in enumerate(crops.labels):
+            members[label].append(number)
+        self.background = np.array(members.pop(None, []), int)
+        self.pools = {
+            str(label): np.array(pool)
+            for label, pool in members.items()
+            if len(set(self.sources[pool])) >= MIN_CLASS_IMAGES
+        }
+        self.classes = sorted(self.pools)
+
+    @classmethod
+    def open(
+        cls, folder: Path, device: torch.device, random: np.random.Generator, composed: bool = False
+    ) -> "Episodes":
+        return cls(SceneStore(folder / "features", device), CropStore(folder / "crops", device), random, composed)
 
     def counts(self) -> tuple[int, int]:
         """How many exemplars and counter-examples every concept of one step gets."""
@@ -34,7 +54,17 @@ class Episodes:
         return self.random.choice(pool, count, replace=len(pool) < count)
 
     def copies_of(self, objects: np.ndarray) -> np.ndarray:
-        return self.random.integers(self.copies, size=objects.shape)
+        return self.random.integers(self.crops.copies, size=objects.shape)
 
-    def some(self, classes: list[str], count: int) -> list[str]:
+    def some(self, classes: Sequence[str], count: int) -> list[str]:
         return [classes[i] for i in self.random.permutation(len(classes))[:count]]
+
+    def others(self, labels: Collection[str], count: int) -> list[str]:
+        """Classes that are none of `labels`. Of composed ones, those of the same family come first: they are hardest."""
+        others = self.some([label for label in self.classes if label not in labels], len(self.classes))
+        if self.composed:
+            families = {label.split("/")[0] for label in labels}
+            origins = {label.split("/", 2)[2] for label in labels} - {""}
+            others = [label for label in others if label.split("/", 2)[2] not in origins]
+            others.sort(key=lambda label: label.split("/")[0] not in families)
+        return others[:count]

@@ -121,7 +121,7 @@ def evaluate(model: Model, protocol: Protocol) -> dict[str, float]:
             hits = iou(found.boxes.xyxy, true) > HIT
             values["corloc"].append(hits[0].any())
             for n in RECALL_AT:
-                values[f"recall_{n}"] += hits[:n, ~difficult].any(0).tolist()
+                values[f"recall_{n}"] += list(np.any(hits[:n, ~difficult], axis=0).ravel())
             labels = np.array([instance.label for instance in record.instances or []])
             for label in set(labels[~difficult]):
                 first_hits[label].append(hits[0, labels == label].any())

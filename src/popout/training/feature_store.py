@@ -40,13 +40,15 @@ class SceneStore:
 class CropStore:
     """Each object's crop, plain (copy 0) and jittered, in memory-mapped arrays of (objects, copies, ...).
 
-    `labels` holds each object's class, or None for a piece of background; `sources` the key of its image.
+    `labels` holds each object's class, or None for a piece of background; `sources` the key of its image; and
+    `boxes` its xyxy in shares of that image's sides.
     """
 
     def __init__(self, folder: Path, device: torch.device, writable: bool = False) -> None:
         listed = json.loads((folder / "objects.json").read_bytes())
-        self.labels: list[str | None] = listed["labels"]
-        self.sources: list[str] = listed["sources"]
+        self.labels: list[str | None] = [label for label, _, _ in listed["objects"]]
+        self.sources: list[str] = [source for _, source, _ in listed["objects"]]
+        self.boxes = np.reshape([box for _, _, box in listed["objects"]], (-1, 4))
         self.copies: int = listed["copies"]
         self.device = device
         self._arrays = {
@@ -55,11 +57,11 @@ class CropStore:
 
     @classmethod
     def create(
-        cls, folder: Path, labels: list[str | None], sources: list[str], copies: int, channels: int = 384
+        cls, folder: Path, objects: list[tuple[str | None, str, list[float]]], copies: int, channels: int = 384
     ) -> "CropStore":
-        (folder / "objects.json").write_text(json.dumps({"labels": labels, "sources": sources, "copies": copies}))
+        (folder / "objects.json").write_text(json.dumps({"objects": objects, "copies": copies}))
         for name, shape in (("patches", (PADDED, channels)), ("embeddings", (channels,)), ("layout", (PADDED, 4))):
-            np.lib.format.open_memmap(folder / f"{name}.npy", "w+", np.float16, (len(labels), copies, *shape))
+            np.lib.format.open_memmap(folder / f"{name}.npy", "w+", np.float16, (len(objects), copies, *shape))
         return cls(folder, torch.device("cpu"), writable=True)
 
     def write(self, index: int, copies: Crops) -> None:

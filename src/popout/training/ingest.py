@@ -17,7 +17,9 @@ from popout.training.dataset import Dataset, Record
 SLACK = 2  # pixels that a box may reach outside its image
 
 
-def ingest(name: str, folder: Path, format: str, corpus: Path, val_share: float, keep_splits: bool) -> Dataset:
+def ingest(
+    name: str, folder: Path, format: str, corpus: Path, val_share: float, keep_splits: bool, held_out: list[str]
+) -> Dataset:
     labels = read_labels(folder, format)
     extra = [Entry(image, split="corpus") for image in images_in(corpus)]
     has_val = keep_splits and any(entry.split == "val" for entry in labels.entries)
@@ -36,11 +38,13 @@ def ingest(name: str, folder: Path, format: str, corpus: Path, val_share: float,
         instances = None if entry.instances is None else _in_pixels(entry, *image.size, faults)
         key, mask_path = file_sha256(entry.image)[:32], str(mask) if mask.is_file() else None
         records.append(Record(str(entry.image), key, pixels, *image.size, split, instances, mask_path))
-    held_out = {record.pixels for record in records if record.split in ("val", "test")}
-    records = [record for record in records if record.split != "corpus" or record.pixels not in held_out]
+    reserved = {record.pixels for record in records if record.split in ("val", "test")}
+    records = [record for record in records if record.split != "corpus" or record.pixels not in reserved]
     # VOC numbers the classes of its masks in alphabetical order.
     classes = sorted({instance.label for entry in labels.entries for instance in entry.instances or []})
-    return Dataset(name, records, faults, classes)
+    if unknown := sorted(set(held_out) - set(classes)):
+        raise InputError(f"ingest.held_out names {unknown}, but the classes of {folder} are {classes}")
+    return Dataset(name, records, faults, classes, held_out)
 
 
 def _in_pixels(entry: Entry, width: int, height: int, faults: list[str]) -> list[Instance]:

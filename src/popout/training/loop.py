@@ -22,11 +22,16 @@ def seeded(seed: int) -> np.random.Generator:
 
 
 def optimise(
-    name: str, parameters: Iterable[nn.Parameter], losses: Callable[[], dict[str, Tensor]], length: float, rate: float
+    name: str,
+    parameters: Iterable[nn.Parameter],
+    losses: Callable[[], dict[str, Tensor]],
+    length: float,
+    rate: float,
+    decay: float = 0.05,
 ) -> Curves:
     """Minimise the sum of `losses()` by AdamW, warming up to `rate` and then down a cosine. Returns each loss's curve."""
     parameters, steps = list(parameters), math.ceil(length)
-    optimiser = torch.optim.AdamW(parameters, rate, betas=(0.9, 0.98), weight_decay=0.05, fused=True)
+    optimiser = torch.optim.AdamW(parameters, rate, betas=(0.9, 0.98), weight_decay=decay, fused=True)
     curves: Curves = defaultdict(list)
     recent = defaultdict(list)
     for step in track(range(1, steps + 1), f"Training {name}"):

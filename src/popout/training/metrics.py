@@ -38,7 +38,9 @@ class Tally:
         """The area under the precision envelope. Ties earn nothing: their wrong answers rank first."""
         if not self.possible:
             return np.nan
-        ranks = 1 + np.flatnonzero(np.array(self.right, bool)[np.lexsort((self.right, np.negative(self.scores)))])
+        ranks = 1 + np.flatnonzero(
+            np.array(self.right, bool)[np.lexsort((np.array(self.right), np.negative(self.scores)))]
+        )
         precisions = np.arange(1, len(ranks) + 1) / ranks
         return float(np.maximum.accumulate(precisions[::-1]).sum() / self.possible)
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from popout.bottom_up.discovery import BottomUp
+from popout.edges import stretch
 from popout.progress import track
-from popout.result import stretch
 from popout.training.box_training import BoxLesson, train_box_head
 from popout.training.feature_store import SceneStore
 from popout.training.loop import Curves, optimise

@@ -42,7 +42,7 @@ class Outcome:
 
 def flatten(nested: dict[str, Any], separator: str = ".") -> dict[str, Any]:
     """Sections of values, as `section.name`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for section, value in nested.items():
         flat |= (
             {f"{section}{separator}{k}": v for k, v in value.items()} if isinstance(value, dict) else {section: value}

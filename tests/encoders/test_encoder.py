@@ -1,0 +1,74 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+from skimage import data
+
+from popout import ModelError
+from popout.encoders.cache import CachedEncoder
+from popout.encoders.grid import CROP_PATCHES, grid_shape
+from popout.encoders.vit import VisionTransformer
+from popout.encoders.weights import DINO, DINOV2, locate
+from popout.top_down.association import PADDED
+
+CPU = torch.device("cpu")
+
+
+# The start of the class token and of the last patch, as timm's own models give them.
+@pytest.mark.parametrize(
+    ("checkpoint", "token", "patch"),
+    [
+        (DINOV2, [1.2353, -2.1009, 0.3689, 1.2099], [-1.5427, 0.5395, 0.7320, 0.5398]),
+        (DINO, [0.1635, 2.2099, -1.2448, -0.9352], [2.5191, -1.1547, 0.0938, -2.1875]),
+    ],
+)
+def test_the_network_equals_timms_in_each_precision(checkpoint, token, patch):
+    weights, pixels = load_file(locate(checkpoint)), torch.tensor(data.chelsea()[None, :224, :336])
+    tokens, patches, attention, _ = VisionTransformer(weights, CPU, torch.float32)(pixels)
+    assert np.allclose(tokens[0, :4], token, atol=1e-3) and np.allclose(patches[0, -1, :4], patch, atol=1e-3)
+    assert attention.sum() == pytest.approx(1, abs=1e-4)
+    halved = VisionTransformer(weights, CPU, torch.bfloat16)(pixels)[1]
+    assert torch.cosine_similarity(halved.float(), patches, dim=-1).mean() > 0.999
+
+
+@given(st.integers(1, 10_000), st.integers(1, 10_000))
+def test_every_crops_grid_fits_the_padding(width, height):
+    rows, columns = grid_shape(width, height, CROP_PATCHES)
+    assert 130 < rows * columns <= PADDED and (rows <= columns) == (width >= height or rows == columns)
+
+
+def test_the_cache_encodes_only_new_pixels(tmp_path):
+    encoder, (a, b) = (
+        CachedEncoder(DINOV2, CPU, tmp_path),
+        np.random.default_rng(0).integers(0, 255, (2, 28, 28, 3), np.uint8),
+    )
+    first, network, passes = encoder([a])[0], encoder._network, []
+    encoder._network = lambda pixels: passes.append(len(pixels)) or network(pixels)
+    again, other = encoder([a, b])
+    assert passes == [1] and torch.equal(first.patches, again.patches) and not torch.equal(first.patches, other.patches)
+
+
+def test_without_a_network_the_error_leads_to_a_working_folder(tmp_path):
+    script = [sys.executable, "-c", "import popout; popout.load()"]
+    offline = {k: v for k, v in os.environ.items() if k != "POPOUT_WEIGHTS"} | {
+        "HF_HUB_OFFLINE": "1",
+        "HF_HUB_CACHE": str(tmp_path / "hub"),
+    }
+    errors = subprocess.run(script, env=offline, capture_output=True, text=True).stderr
+    assert f"as FOLDER/{DINOV2.relative_path} and set POPOUT_WEIGHTS=FOLDER" in errors
+    (tmp_path / DINOV2.relative_path).parent.mkdir()
+    (tmp_path / DINOV2.relative_path).symlink_to(locate(DINOV2))
+    subprocess.run(script, env=offline | {"POPOUT_WEIGHTS": str(tmp_path)}, check=True)
+
+
+def test_other_weights_are_refused(tmp_path, monkeypatch):
+    (tmp_path / "model.safetensors").write_bytes(b"other")
+    monkeypatch.setenv("POPOUT_WEIGHTS", str(tmp_path))
+    with pytest.raises(ModelError, match="damaged, or is not timm/"):
+        locate(DINOV2)

@@ -1,0 +1,39 @@
+import pytest
+import yaml
+
+from pipelines.settings import read_settings
+from popout import InputError
+from tests.imports import ROOT, imported_files
+
+STAGES = yaml.safe_load((ROOT / "dvc.yaml").read_text())["stages"]
+
+
+@pytest.mark.parametrize("name", STAGES)
+def test_each_stage_depends_on_the_code_that_it_imports(name):
+    deps = STAGES[name]["deps"]
+    assert not [
+        f for f in imported_files(ROOT / f"pipelines/{name}.py") if f not in deps and f.rpartition("/")[0] not in deps
+    ]
+
+
+def test_no_label_trained_part_feeds_discovery():
+    code = {
+        f
+        for stage in ("encode", "index", "teach", "self_train")
+        for f in imported_files(ROOT / f"pipelines/{stage}.py")
+    }
+    assert not {"src/popout/top_down/detector.py", "src/popout/training/episodes.py"} & code
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("jitters:", "jiters:", "crop.jiters"),
+        ("val_share: 0.2", "val_share: 20", "ingest.val_share"),
+        ("seed: 0", "seed: [", "YAML"),
+    ],
+)
+def test_bad_parameters_are_named(old, new, reason, tmp_path):
+    (tmp_path / "params.yaml").write_text((ROOT / "params.yaml").read_text().replace(old, new))
+    with pytest.raises(InputError, match=reason):
+        read_settings(tmp_path / "params.yaml")

@@ -1,0 +1,85 @@
+import json
+import os
+import sys
+
+import pytest
+
+from popout.cli import main
+
+
+@pytest.fixture
+def popout(model, photos, park, tmp_path, monkeypatch, capsys):
+    """Runs the command in a folder that has cat.png and in/park.png."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+    photos["chelsea"].save("cat.png")
+    park.save("in/park.png")
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["popout", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_json_equals_the_library(popout, model, park, cat):
+    for arguments, expected in (
+        (["find", "--like", "cat.png"], model.find(park, cat).to_dict()),
+        (["discover", "--top", "3", "--threshold", "0"], model.discover(park, 3, 0).to_dict()),
+        (
+            ["identify", "--like", "cat.png"],
+            {"width": 512, "height": 384, "score": round(model.identify(park, cat), 4)},
+        ),
+    ):
+        status, out, _ = popout(*arguments, "in", "--json", "--device", "cpu")
+        assert (status, json.loads(out)) == (0, {"image": "in/park.png", **expected})
+
+
+def test_a_saved_concept_stands_in_for_its_exemplars(popout, photos):
+    photos["chelsea"].save("me@2x,b.png")
+    like = ["--like", "in/park.png@300,200,480,320", "--like", "me@2x,b.png"]
+    assert popout("concept", "cat.concept", *like)[0] == 0
+    assert popout("find", "in", "--concept", "cat.concept") == popout("find", "in", *like)
+
+
+def test_a_folder_as_users_have_it(popout, park, tmp_path):
+    odd = "[red]é <a> & \"b\" @ 'c'\x1b.JPG"
+    names = ["in/a.jpg", "in/a.png", "in/sub/a.jpg", f"in/{odd}", os.fsdecode(b"in/latin\xe9.jpg")]
+    (tmp_path / "in/sub").mkdir()
+    (tmp_path / "in/sub/loop").symlink_to("..")
+    for name in names:
+        park.resize((64, 48)).save(name)
+    for junk in (".DS_Store", "._a.jpg", "Thumbs.db", "a.txt", "a.xml", "broken.jpg"):
+        (tmp_path / "in" / junk).write_text("junk")
+    before = {path: path.read_bytes() for path in (tmp_path / "in").iterdir() if path.is_file()}
+    for out in ("in", "in/pictures", "in"):
+        status, printed, errors = popout("discover", "in", "--json", "--out", out)
+        assert status == 1 and errors == "popout: in/broken.jpg is empty or not an image\n"
+        assert sorted(json.loads(line)["image"] for line in printed.splitlines()) == sorted([*names, "in/park.png"])
+    assert len(list((tmp_path / "in/pictures").rglob("*.png"))) == 6
+    assert all(path.read_bytes() == content for path, content in before.items())
+    assert odd.replace("\x1b", r"\x1b") in popout("identify", "in", "--like", "cat.png", "--out", "scores")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ("find in", "--like"),
+        ("find empty --like cat.png", "no images in empty"),
+        ("find missing.jpg --like cat.png", "missing.jpg"),
+        ("find in --like cat.png@0,0,900,90", "cat.png@0,0,900,90 reaches outside the 451 x 300 image"),
+        ("find in --like cat.png@1,2,3", "four numbers"),
+        ("find in --like cat.png --concept a.concept", "one or the other"),
+        ("find in --like cat.png --threshold 7", "threshold"),
+        ("discover in --model empty", "not a model"),
+        ("discover in --model models:/x@champion", "no mlflow.db"),
+        ("concept cat.png --like cat.png", ".concept"),
+        ("serve --concepts empty", "no .concept files"),
+    ],
+)
+def test_wrong_calls_say_why(popout, tmp_path, arguments, reason):
+    (tmp_path / "empty").mkdir()
+    status, out, errors = popout(*arguments.split())
+    assert (status, out) == (2, "") and reason in errors
