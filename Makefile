@@ -34,7 +34,7 @@ ui: install  ## MLflow, on http://127.0.0.1:5000
 	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui --workers 1 --backend-store-uri sqlite:///mlflow.db
 
 bundle: install  ## train the bundled model: make bundle DATA=VOCdevkit/VOC2007
-	$(BIN)/python -m pipelines.bundle "$(DATA)"
+	$(BIN)/python -m pipelines.bundle "$(DATA)" $(BENCHMARKS)
 
 benchmark: install  ## time each verb on a folder of photographs: make benchmark DATA=FOLDER
 	$(BIN)/python -m benchmarks.speed "$(DATA)"

@@ -170,24 +170,26 @@ stages:
     cmd: ${run}.evaluate
     params: [evaluate]
     deps: [
-      data/dataset.json, data/model,
+      data/dataset.json, data/model, "${evaluate.benchmarks}",
       pipelines/evaluate.py, pipelines/settings.py, pipelines/stage.py, src/popout/bottom_up, src/popout/box_head.py,
       src/popout/boxes.py, src/popout/concept.py, src/popout/drawing.py, src/popout/edges.py,
       src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
-      src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
-      src/popout/labels/entry.py, src/popout/manifest.py, src/popout/model.py, src/popout/options.py,
+      src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/folders.py,
+      src/popout/images.py, src/popout/labels, src/popout/manifest.py, src/popout/model.py, src/popout/options.py,
       src/popout/progress.py, src/popout/prototypes.py, src/popout/result.py, src/popout/scene.py, src/popout/top_down,
-      src/popout/training/dataset.py, src/popout/training/evaluation.py, src/popout/training/metrics.py,
+      src/popout/training/dataset.py, src/popout/training/evaluation.py, src/popout/training/ingest.py,
+      src/popout/training/metrics.py, src/popout/training/protocol.py, src/popout/training/reliability.py,
+      src/popout/training/tables.py,
     ]
-    outs: [data/pictures]
+    outs: [data/report]
     metrics: [metrics/model.json: {cache: false}]
 
   register:
     cmd: ${run}.register
     params: [method]
     deps: [
-      data/dataset.json, data/model, data/pictures, metrics/model.json, data/discovery, data/association,
-      data/background, src/popout/training/pyfunc_model.py,
+      data/dataset.json, data/model, data/report, metrics/model.json, data/discovery, data/association, data/background,
+      src/popout/training/pyfunc_model.py,
       pipelines/register.py, pipelines/settings.py, pipelines/stage.py, src/popout/bottom_up, src/popout/box_head.py,
       src/popout/boxes.py, src/popout/concept.py, src/popout/drawing.py, src/popout/edges.py,
       src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
@@ -195,7 +197,8 @@ stages:
       src/popout/labels/entry.py, src/popout/manifest.py, src/popout/model.py, src/popout/options.py,
       src/popout/progress.py, src/popout/prototypes.py, src/popout/registry.py, src/popout/result.py,
       src/popout/scene.py, src/popout/top_down, src/popout/training/dataset.py, src/popout/training/evaluation.py,
-      src/popout/training/loop.py, src/popout/training/metrics.py, src/popout/training/tracking.py,
+      src/popout/training/loop.py, src/popout/training/metrics.py, src/popout/training/protocol.py,
+      src/popout/training/tracking.py,
     ]
     outs: [data/champion]
     metrics: [metrics/registration.json: {cache: false}]

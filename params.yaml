@@ -52,4 +52,6 @@ train_background:
 evaluate:
   exemplars: 4
   sets: 2          # of exemplars, for each class
-  max_images: 400  # of each split
+  max_images: 400  # of each split and benchmark
+  benchmarks: data/benchmarks  # each labelled folder in it gets the papers' tables; they decide nothing
+  synonyms: []     # benchmarks' classes that training knows by another name, and so are not unseen

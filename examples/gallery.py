@@ -16,12 +16,15 @@ def draw_gallery(out: Path) -> None:
     model = popout.load()
     photographs = (data.coins(), data.coffee(), data.astronaut(), data.chelsea(), data.camera())
     coins, coffee, astronaut, cat, cameraman = (Image.fromarray(pixels).convert("RGB") for pixels in photographs)
-    coin_box, face = (181, 104, 228, 146), astronaut.crop((150, 15, 300, 190))
+    coin_box = (181, 104, 228, 146)
     coin = model.concept([(coins, coin_box)])
     answers = {
         "coins": ("find: one coin marked, in blue", _marked(model.find(coins, coin).draw(), coin_box)),
-        "not_here": ("find: no such coin here", _with_score(model.find(cat, coin))),
-        "face": ("find: like the inset", _with_inset(model.find(cameraman, model.concept([face])).draw(), face)),
+        "not_here": ("find: no such coin here", model.find(cat, coin).draw()),
+        "person": (
+            "find: like the inset",
+            _with_inset(model.find(cameraman, model.concept([astronaut])).draw(), astronaut),
+        ),
         "discover": ("discover: no examples at all", model.discover(coffee).draw()),
     }
     out.mkdir(parents=True, exist_ok=True)
@@ -36,10 +39,6 @@ def draw_gallery(out: Path) -> None:
 def _marked(picture: Image.Image, box: tuple[int, int, int, int]) -> Image.Image:
     ImageDraw.Draw(picture).rectangle(box, outline=(60, 140, 255), width=3)
     return picture
-
-
-def _with_score(found: popout.Result) -> Image.Image:
-    return captioned(found.draw(), f"score {found.score:.2f}")
 
 
 def _with_inset(picture: Image.Image, exemplar: Image.Image) -> Image.Image:

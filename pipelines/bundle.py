@@ -10,17 +10,23 @@ import yaml
 
 from pipelines.stage import DATA, METRICS, write_json
 from pipelines.workspace import CHECKOUT, reproduce
+from popout.files import write_whole
 
 WORKSPACE = CHECKOUT / DATA / "bundle"
 TARGET = CHECKOUT / "src/popout/bundled"
 MAX_BYTES = 10_000_000
 
 
-def main(voc: Path) -> None:
+def main(voc: Path, benchmarks: list[Path]) -> None:
     if not (voc / "Annotations").is_dir():
         sys.exit(f"{voc} has no Annotations folder; give the one that has, as in: make bundle DATA=VOCdevkit/VOC2007")
     changes = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
     changes["ingest"]["folder"] = str(voc.resolve())
+    copies = WORKSPACE / DATA / "benchmarks"  # DVC doesn't look into linked folders
+    shutil.rmtree(copies, ignore_errors=True)
+    for folder in benchmarks:
+        for file in (file for file in folder.rglob("*") if file.is_file()):
+            write_whole(copies / folder.name / file.relative_to(folder), file.read_bytes())
     reproduce(WORKSPACE, changes)
     model = WORKSPACE / DATA / "model"
     if sum(file.stat().st_size for file in model.iterdir()) > MAX_BYTES:
@@ -38,4 +44,4 @@ def main(voc: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).expanduser())
+    main(Path(sys.argv[1]).expanduser(), [Path(folder).expanduser() for folder in sys.argv[2:]])

@@ -4,17 +4,25 @@ from pipelines.settings import Settings
 from pipelines.stage import DATA, DATASET, METRICS, output, run, write_json
 from popout.model import load
 from popout.training.dataset import Dataset
-from popout.training.evaluation import Protocol, draw_examples, evaluate
+from popout.training.evaluation import draw_examples, evaluate
+from popout.training.ingest import ingest
+from popout.training.protocol import Protocol
+from popout.training.tables import write_tables
 
 
 def main(settings: Settings) -> None:
-    model, dataset = load(DATA / "model"), Dataset.load(DATASET)
-    protocols = {split: Protocol.draw(dataset, split, **settings.evaluate.model_dump()) for split in ("val", "test")}
+    own, model, dataset = settings.evaluate, load(DATA / "model"), Dataset.load(DATASET)
+    protocols = {
+        split: Protocol.draw(dataset, split, own.exemplars, own.sets, own.max_images) for split in ("val", "test")
+    }
     figures = {split: evaluate(model, protocol) for split, protocol in protocols.items() if protocol.images}
     for split, measured in figures.items():
         print(f"{split}:", ", ".join(f"{name} {value}" for name, value in measured.items()))
-    with output("pictures") as out:
-        draw_examples(model, protocols["val"], dataset.corpus(), out)
+    with output("report") as out:
+        draw_examples(model, protocols["val"], dataset.corpus(), out / "pictures")
+        for folder in sorted(own.benchmarks.glob("*/")) if model.manifest.top_down else []:
+            benchmark = ingest(folder.name, folder, "auto", None, val_share=0, keep_splits=False, held_out=[])
+            figures |= write_tables(model, dataset, benchmark, own.synonyms, own.max_images, out / folder.name)
     write_json(METRICS / "model.json", figures)
 
 

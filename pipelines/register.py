@@ -12,14 +12,15 @@ from pipelines.stage import CURVES, DATA, DATASET, METRICS, output, run, write_j
 from popout.model import load
 from popout.registry import fetch
 from popout.training.dataset import Dataset
-from popout.training.evaluation import Protocol, evaluate
+from popout.training.evaluation import evaluate
 from popout.training.loop import Curves
+from popout.training.protocol import Protocol
 from popout.training.tracking import Tracker, Trial, flatten
 
 
 def main(settings: Settings) -> None:
-    dataset = Dataset.load(DATASET)
-    protocol = Protocol.draw(dataset, "val", **settings.evaluate.model_dump())
+    own, dataset = settings.evaluate, Dataset.load(DATASET)
+    protocol = Protocol.draw(dataset, "val", own.exemplars, own.sets, own.max_images)
     curves: Curves = {}
     for folder in ("discovery", "association", "background"):
         curves |= json.loads((DATA / folder / CURVES).read_bytes())
@@ -31,7 +32,7 @@ def main(settings: Settings) -> None:
         protocol_sha256=protocol.fingerprint(),
         figures=json.loads((METRICS / "model.json").read_bytes()),
         curves=curves,
-        pictures=DATA / "pictures",
+        report=DATA / "report",
     )
     outcome = Tracker().register(trial, measure=lambda uri: evaluate(load(uri), protocol))
     print(f"{trial.name} version {outcome.version} is @{outcome.alias}: {outcome.reason}")

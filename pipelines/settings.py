@@ -83,6 +83,8 @@ class Evaluate(Section):
     exemplars: Annotated[int, Field(ge=1, le=16)]
     sets: PositiveInt
     max_images: PositiveInt
+    benchmarks: Path
+    synonyms: list[str]
 
 
 class Settings(Section):

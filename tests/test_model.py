@@ -1,7 +1,9 @@
 import json
+import pickle
 import shutil
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -47,8 +49,8 @@ def test_exemplars_as_they_come(model, photos, park, kind):
 
 
 def test_identify(model, photos, park, cat):
-    assert model.identify(park.crop(CAT[0]), cat) > 0.9
-    assert model.identify(park.crop(CUP[0]), cat) < 0.1
+    assert model.identify(park.crop(CAT[0].tolist()), cat) > 0.9
+    assert model.identify(park.crop(CUP[0].tolist()), cat) < 0.1
 
 
 def test_a_counter_example_lowers_its_like(model, photos):
@@ -110,6 +112,14 @@ def test_encode_many_keeps_order_and_errors(model, photos):
     scenes = list(model.encode_many([photos["coins"], b"junk", photos["coffee"], photos["rocket"]]))
     assert [getattr(scene, "width", None) for scene in scenes] == [384, None, 600, 640]
     assert isinstance(scenes[1], popout.InputError)
+
+
+def test_a_result_does_not_keep_its_scene_alive(model, park, cat):
+    scene = model.encode(park)
+    results, watched = [model.find(scene, cat), model.discover(scene)], weakref.ref(scene)
+    del scene
+    assert watched() is None
+    assert all(np.array_equal(pickle.loads(pickle.dumps(found)).saliency, found.saliency) for found in results)
 
 
 def test_results_draw_themselves_in_a_notebook(model, park, cat):

@@ -65,3 +65,15 @@ def vote(boxes: Boxes, overlap: float, threshold: float) -> Boxes:
         xyxy.append(weights @ boxes.xyxy[members] / weights.sum())
         scores.append(boxes.scores[members[0]])
     return Boxes.of(xyxy, scores)
+
+
+def fade_nested(boxes: Boxes) -> Boxes:
+    """Lower the score of a box that lies mostly in a better one, or around it: it is likely a part, or a group.
+
+    `boxes` are best first, and so is the result.
+    """
+    areas, nested = area(boxes.xyxy), np.zeros(len(boxes), np.float32)
+    for i in range(1, len(boxes)):
+        nested[i] = (intersection(boxes.xyxy[i : i + 1], boxes.xyxy[:i]) / np.minimum(areas[i], areas[:i])).max()
+    scores = boxes.scores * (1 - 0.6 * ((nested - 0.4) / 0.5).clip(0, 1))
+    return Boxes(boxes.xyxy, scores)[np.argsort(-scores, kind="stable")]

@@ -1,7 +1,6 @@
 """The command line. Heavy imports wait inside the commands, so that `--help` and wrong calls answer at once."""
 
 import os
-import shlex
 import signal
 import sys
 from contextlib import suppress
@@ -147,17 +146,7 @@ def serve(
         suppress(KeyboardInterrupt),
         serving(archives or model_folder(source), folder, port, concepts, bool(archives)) as server,
     ):
-        endpoint, more = (
-            ("proposals", "") if "proposals" in server.endpoints else ("localise", " -F exemplar_0=@like.jpg")
-        )
-        header = shlex.quote(f"Authorization: Bearer {server.key}")
-        print(
-            f"Ready at {server.url}/predictions/: {', '.join(server.endpoints)}. Logs are in {server.folder / 'logs'}."
-        )
-        print(
-            f"Ctrl-C stops it. Try:\n\n  curl -H {header} -F image=@photo.jpg{more} {server.url}/predictions/{endpoint}\n",
-            flush=True,
-        )
+        print(server.introduction(), flush=True)
         raise PopoutError(f"TorchServe stopped with status {server.process.wait()}; see {server.folder / 'logs'}")
 
 

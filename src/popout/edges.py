@@ -35,20 +35,20 @@ class Edges:
             return stretch(scale * cells, width, height)
         fine = stretch(cells, *self._size)
         for _ in range(ROUNDS):
-            fine = sum(weight * near for weight, near in zip(self._weights, _neighbours(fine), strict=True))
+            fine = np.einsum("nyx,nyx->yx", self._weights, _neighbours(fine))
         odds = (fine.clip(0, 1) / (1 - fine).clip(1e-6)) ** SHARPNESS
         return stretch(scale * odds / (1 + odds), width, height)
 
     @cached_property
     def _weights(self) -> np.ndarray:
         colours = np.asarray(self._image.resize(self._size, Image.Resampling.BOX, self._window), np.float32)
-        distances = np.sqrt(sum((np.stack(_neighbours(band)) - band) ** 2 for band in colours.transpose(2, 0, 1)))
+        distances = np.sqrt(sum((_neighbours(band) - band) ** 2 for band in colours.transpose(2, 0, 1)))
         weights = np.exp(-distances / (0.25 * distances.mean(0) + 1))  # against local contrast, so dim images work too
         return weights / weights.sum(0)
 
 
-def _neighbours(plane: np.ndarray) -> list[np.ndarray]:
+def _neighbours(plane: np.ndarray) -> np.ndarray:
     (height, width), pad = plane.shape, max(REACHES)
     padded = np.pad(plane, pad, "edge")
     steps = [(y * reach, x * reach) for reach in REACHES for y, x in product((-1, 0, 1), repeat=2) if y or x]
-    return [padded[pad + y : pad + y + height, pad + x : pad + x + width] for y, x in steps]
+    return np.stack([padded[pad + y : pad + y + height, pad + x : pad + x + width] for y, x in steps])

@@ -74,9 +74,7 @@ class Scene:
         return torch.tensor(list(cells.tobytes())) / 255
 
     def edges(self, view: View) -> Edges:
-        """The whole view's are kept for the next concept; those of hundreds of tiles would take too much memory."""
-        edges = Edges(self.raster.rgb, view.window, self.features(view).shape)
-        return self.derived("edges", lambda: edges) if view == self.whole else edges
+        return self.derived(("edges", view), lambda: Edges(self.raster.rgb, view.window, self.features(view).shape))
 
     def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Keep what a head has worked out from this scene."""

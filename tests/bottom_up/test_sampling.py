@@ -31,7 +31,9 @@ def test_coherent_sampling_takes_the_box_that_explains_its_group():
 
 def test_similar_images_are_the_nearest_but_never_the_image_itself(tmp_path):
     torch.manual_seed(0)
-    views = [Features(torch.randn(6, 6, 384), torch.randn(384), torch.ones(6, 6)) for _ in range(6)]
+    views = [
+        Features(torch.randn(6, 6, 384), torch.randn(384), torch.ones(6, 6), torch.zeros(6, 6, 3)) for _ in range(6)
+    ]
     views[4].embedding.add_(views[1].embedding)
     Corpus.build(views, views, 3, 16).save(tmp_path)
     similar = Corpus.load(tmp_path, torch.device("cpu")).similar(views[1], 20).tolist()

@@ -78,9 +78,9 @@ def test_what_was_built_is_what_is_registered_and_packed(workspace):
         ("identify", "localise", "proposals", "saliency"), built
     )
     script = f"""
-import mlflow, popout
+import json, mlflow, popout
 model, image = popout.load("models:/{NAME}@champion"), open("data/sample/JPEGImages/0000.jpg", "rb").read()
-assert mlflow.pyfunc.load_model("models:/{NAME}/1").predict([image]) == [model.discover(image).to_dict()]
+assert mlflow.pyfunc.load_model("models:/{NAME}/1").predict([image]) == [json.dumps(model.discover(image).to_dict())]
 print(model.manifest.fingerprint)
 """
     assert run(workspace, sys.executable, "-c", script).strip() == built.fingerprint

@@ -31,7 +31,7 @@ def windows(saliency: np.ndarray) -> Boxes:
 def box_scores(saliency: np.ndarray, xyxy: np.ndarray, size_bias: float, margin: int) -> np.ndarray:
     """Saliency inside each box less that in a margin around it (Siva et al., Eq 12).
 
-    saliency is (H, W), xyxy is (N, 4) in its whole pixels; returns (N,). size_bias 0 favours the whole image, 1 a pixel.
+    saliency is (H, W), xyxy is (N, 4) in whole pixels; returns (N,). size_bias 0 favours the whole image, 1 a pixel.
     """
     height, width = saliency.shape
     sums = np.pad(saliency.cumsum(0, np.float64).cumsum(1), ((1, 0), (1, 0)))

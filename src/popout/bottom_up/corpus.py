@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ SAME_IMAGE = 0.95  # cosine of embeddings, above which two images are one photog
 
 @dataclass(frozen=True)
 class Corpus:
-    index: Any  # faiss, of unit embeddings
+    stored_index: np.ndarray  # faiss's bytes, for an index of unit embeddings
     centre: Tensor  # (C,), the mean patch
     basis: Tensor  # (C, D), the patches' principal directions
     prototypes: Tensor  # (images, P, D) int8
@@ -46,7 +47,14 @@ class Corpus:
             projected = F.normalize((view.patches.flatten(0, 1).float() - centre) @ basis, dim=-1)
             centres = cluster(projected[None], 1 + view.attention.view(1, -1).float(), prototypes)[0]
             quantised.append((centres / centres.abs().amax(1, keepdim=True) * 127).round().to(torch.int8))
-        return cls(index, centre, basis, torch.stack(quantised))
+        return cls(faiss.serialize_index(index), centre, basis, torch.stack(quantised))
+
+    @cached_property
+    def index(self) -> Any:
+        """Opened by the first search, so that `find` never pays for importing faiss."""
+        import faiss
+
+        return faiss.deserialize_index(self.stored_index)
 
     def __len__(self) -> int:
         return len(self.prototypes)
@@ -65,18 +73,13 @@ class Corpus:
         return F.normalize(unit_patches @ self.basis, dim=-1) @ prototypes.T
 
     def save(self, folder: Path) -> None:
-        import faiss
-
-        (folder / INDEX_FILE).write_bytes(faiss.serialize_index(self.index).tobytes())
+        (folder / INDEX_FILE).write_bytes(self.stored_index.tobytes())
         tensors = {"centre": self.centre, "basis": self.basis, "prototypes": self.prototypes}
         (folder / PROTOTYPES_FILE).write_bytes(save(tensors))
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "Corpus":
-        import faiss
-
-        index = faiss.deserialize_index(np.fromfile(folder / INDEX_FILE, np.uint8))
-        return cls(index, **load_file(folder / PROTOTYPES_FILE, str(device)))
+        return cls(np.fromfile(folder / INDEX_FILE, np.uint8), **load_file(folder / PROTOTYPES_FILE, str(device)))
 
 
 def _unit_embedding(view: Features) -> np.ndarray:

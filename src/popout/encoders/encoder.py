@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from popout.encoders.grid import Features
+from popout.encoders.grid import Features, cell_colours
 from popout.encoders.vit import VisionTransformer
 from popout.encoders.weights import Checkpoint, locate
 from popout.errors import InputError
@@ -57,5 +57,6 @@ class Encoder:
                         (keys if self.keys else patches)[j].view(rows, columns, -1).half(),
                         embeddings[j].half(),
                         (attention[j] * rows * columns).view(rows, columns).half(),
+                        cell_colours(views[i], self.patch_size).to(self.device),
                     )
         return [encoded[i] for i in range(len(views))]

@@ -21,6 +21,7 @@ class Features:
     patches: Tensor  # (rows, columns, C)
     embedding: Tensor  # (C,), the class token
     attention: Tensor  # (rows, columns), the class token's attention, with a mean of 1
+    colours: Tensor  # (rows, columns, 3), from `cell_colours`
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -41,6 +42,15 @@ def fit(image: Image.Image, patches: int, patch_size: int, window: Window | None
     rows, columns = grid_shape(x1 - x0, y1 - y0, patches)
     size = (columns * patch_size, rows * patch_size)
     return np.asarray(image.resize(size, Image.Resampling.BICUBIC, window, reducing_gap=2.0))
+
+
+def cell_colours(view: np.ndarray, patch_size: int) -> Tensor:
+    """Each cell's mean lightness, redness and yellowness, in units where 0.4 is a plain difference.
+
+    The encoder is trained to disregard colour, yet it may be all that tells two products or two stains apart.
+    """
+    rgb = torch.tensor(np.asarray(Image.fromarray(view).reduce(patch_size))) / 255
+    return (rgb @ torch.tensor([[1.0, 8, 4], [1, -8, 4], [1, 0, -8]])).half()
 
 
 def cell_centres(rows: int, columns: int, device: torch.device) -> Tensor:

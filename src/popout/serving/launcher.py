@@ -6,6 +6,7 @@ import http.client
 import importlib.util
 import json
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -21,6 +22,7 @@ from pathlib import Path
 from popout.encoders.weights import FOLDER_VARIABLE, locate
 from popout.errors import InputError, PopoutError
 from popout.serving.archives import archived_manifests, build_archives
+from popout.serving.handler import CONCEPTS_VARIABLE, FAILURE_VARIABLE
 from popout.serving.java import find_java
 from popout.serving.limits import MAX_REQUEST_BYTES, MAX_REQUEST_PIXELS
 
@@ -37,6 +39,17 @@ class Server:
     endpoints: list[str]
     folder: Path
     process: subprocess.Popen[bytes]
+
+    def introduction(self) -> str:
+        more, endpoint = (
+            ("", "proposals") if "proposals" in self.endpoints else ("-F exemplar_0=@like.jpg ", "localise")
+        )
+        request = f"-F image=@photo.jpg {more}{self.url}/predictions/{endpoint}"
+        return (
+            f"Ready at {self.url}/predictions/ with {', '.join(self.endpoints)}.\n"
+            f"Logs are in {self.folder / 'logs'}. Ctrl-C stops the server. Try:\n\n"
+            f"  curl -H {shlex.quote(f'Authorization: Bearer {self.key}')} {request}\n"
+        )
 
 
 @contextmanager
@@ -63,7 +76,8 @@ def serving(
         # TorchServe lets TS_* variables override its configuration, keys and addresses included.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("TS_")} | {
             FOLDER_VARIABLE: str(run),
-            "POPOUT_CONCEPTS": str(concepts.resolve()) if concepts else "",
+            FAILURE_VARIABLE: str(run / "failure"),
+            CONCEPTS_VARIABLE: str(concepts.resolve()) if concepts else "",
             "TMPDIR": str(run),
             "LOG_LOCATION": str(folder / "logs"),
             "METRICS_LOCATION": str(folder / "logs"),
@@ -88,7 +102,7 @@ def serving(
             preexec_fn=_die_with_parent if sys.platform == "linux" else None,
         )
         undo.callback(_stop, process)
-        key = _wait_until_ready(process, folder, run / "manage", list(manifests))
+        key = _wait_until_ready(process, folder, run, list(manifests))
         yield Server(f"http://{HOST}:{port}", key, list(manifests), folder, process)
 
 
@@ -160,15 +174,17 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
-def _wait_until_ready(process: subprocess.Popen[bytes], folder: Path, management: Path, endpoints: list[str]) -> str:
+def _wait_until_ready(process: subprocess.Popen[bytes], folder: Path, run: Path, endpoints: list[str]) -> str:
     """Returns the inference key. `/ping` says Healthy even when no model loads, so ask about each model's workers."""
     deadline, logs = time.monotonic() + START_SECONDS, folder / "logs"
     while time.monotonic() < deadline:
+        if (run / "failure").exists():
+            raise PopoutError(f"{(run / 'failure').read_text()}; see {logs}")
         if process.poll() is not None:
             raise PopoutError(f"TorchServe stopped while starting; see {logs}")
         with suppress(OSError, ValueError, LookupError, http.client.HTTPException):  # not up yet
             keys = json.loads((folder / KEY_FILE).read_bytes())
-            states = [_worker_states(management, keys["management"]["key"], endpoint) for endpoint in endpoints]
+            states = [_worker_states(run / "manage", keys["management"]["key"], endpoint) for endpoint in endpoints]
             if all(state == {"READY"} for state in states):
                 return keys["inference"]["key"]
         time.sleep(0.2)

@@ -29,18 +29,25 @@ class Crops:
     patches: Tensor
     embeddings: Tensor
     layout: Tensor
+    colours: Tensor
 
     @classmethod
     def of(cls, crops: list[Features], opacities: list[Tensor | None] | None = None) -> "Crops":
-        patches, layouts = [], []
+        patches, layouts, colours = [], [], []
         for crop, opacity in zip(crops, opacities or [None] * len(crops), strict=True):
             places = cell_centres(*crop.shape, crop.patches.device)
             opacity = torch.ones_like(places[:, :1]) if opacity is None else opacity.to(places).view(-1, 1)
             layout = [crop.attention.view(-1, 1), 2 * places / places.new_tensor(crop.shape[::-1]) - 1, opacity]
             padding = (0, 0, 0, PADDED - len(places))
             patches.append(F.pad(crop.patches.flatten(0, 1), padding))
+            colours.append(F.pad(crop.colours.flatten(0, 1), padding))
             layouts.append(F.pad(torch.cat(layout, 1), padding))
-        return cls(torch.stack(patches), torch.stack([crop.embedding for crop in crops]), torch.stack(layouts))
+        return cls(
+            torch.stack(patches),
+            torch.stack([crop.embedding for crop in crops]),
+            torch.stack(layouts),
+            torch.stack(colours),
+        )
 
 
 def within(view: Features, shares: Sequence[float]) -> Features:
@@ -51,7 +58,12 @@ def within(view: Features, shares: Sequence[float]) -> Features:
         for i, cells in zip((1, 0), view.shape, strict=True)
     )
     attention = view.attention[rows[:, None], columns].float() + 1e-3
-    return Features(view.patches[rows[:, None], columns], view.embedding, attention / attention.mean())
+    return Features(
+        view.patches[rows[:, None], columns],
+        view.embedding,
+        attention / attention.mean(),
+        view.colours[rows[:, None], columns],
+    )
 
 
 class Association(nn.Module):
@@ -84,6 +96,11 @@ class Association(nn.Module):
         patches, weights = self.weighted_patches(crops)
         rows = [weights[:, None] @ patches, *([cluster(patches, weights, PARTS)] if parts else [])]
         return torch.cat([self.unit_embeddings(crops.embeddings)[:, None], self.whiten(torch.cat(rows, 1))], 1)
+
+    def appearance(self, crops: Crops) -> tuple[Tensor, Tensor]:
+        """Each crop's object: its mean patch (B, C), as in `describe`, and its mean colour (B, 3)."""
+        patches, weights = self.weighted_patches(crops)
+        return self.whiten((weights[:, None] @ patches)[:, 0]), (weights[..., None] * crops.colours).sum(1)
 
     def prompts(self, like: Tensor, unlike: Tensor) -> Prompts:
         """From descriptions (M, K, rows, C) and (M, U, rows, C)."""

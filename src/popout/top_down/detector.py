@@ -15,9 +15,9 @@ from popout.encoders.grid import Features, cell_centres
 from popout.top_down.association import Association
 from popout.top_down.prompts import COMPARISONS, FACTS, Prompts, Setting, compare, compare_measures
 
-WIDTH = 40
+WIDTH = 48
 CUES = 7
-CHANNELS = 9 * COMPARISONS + 3 + 2 * 4 + FACTS + CUES
+CHANNELS = 9 * COMPARISONS + 3 + 5 * 4 + FACTS + CUES
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Survey:
     recalled: Tensor  # (2, N, C): what the last two call to mind
     centre: Tensor  # (C,), the mean patch, which holds what the whole view shares: its light, its domain
     centred: Tensor  # (N, C): each patch's object, less that
+    colours: Tensor  # (N, 3), of that object
     xyxy: Tensor  # (N, 4) in cells
     cues: Tensor  # (N, CUES)
 
@@ -66,6 +67,7 @@ class Detector(nn.Module):
         off_centre = ((cell_centres(*view.shape, xyxy.device) - middles) / sides).norm(dim=1).clamp(max=1)
         cues = torch.stack([attention, quality, sides.log().sum(1) / 6, off_centre, cosines.mean(1), *familiarity], -1)
         centre = patches.mean(0)
+        colours = (pooling[0] / pooling[0].sum(1, keepdim=True) @ view.colours.flatten(0, 1).float()).float()
         embedding = association.unit_embeddings(view.embedding)
         return Survey(
             view.shape,
@@ -74,6 +76,7 @@ class Detector(nn.Module):
             recalled,
             centre,
             _less(pooled[0], centre),
+            colours,
             xyxy,
             cues,
         )
@@ -94,11 +97,19 @@ class Detector(nn.Module):
             survey.centred, (_less(setting.means[0], survey.centre), _less(setting.means[1], survey.centre)), weights
         )
         width, height = (survey.xyxy[:, 2:] - survey.xyxy[:, :2]).log().T
-        shapes = [
+        measures = [
+            *(compare_measures(survey.colours[:, i], setting.colours[..., i]) for i in range(3)),
             compare_measures(width - height, setting.log_aspects),
             compare_measures((width + height) / 2, setting.log_sides),
         ]
-        channels = [*torch.cat([direct, recalled, in_place], 1).split(count, 1), centred, parts, *shapes, overall, cues]
+        channels = [
+            *torch.cat([direct, recalled, in_place], 1).split(count, 1),
+            centred,
+            parts,
+            *measures,
+            overall,
+            cues,
+        ]
         hidden = self.embed(4 * torch.cat(channels, -1) - 1)
         for block in self.blocks:
             hidden = block(hidden, survey.shape)

@@ -26,9 +26,10 @@ class Prompts:
 
 @dataclass(frozen=True)
 class Setting:
-    """What the exemplars of M concepts say of how their objects appear in a scene. A bare crop gives only its aspect."""
+    """What M concepts' exemplars say of how their objects appear in a scene. A bare crop gives no size."""
 
     means: Pair  # seen in their own scenes; for a bare crop, as cropped
+    colours: Tensor  # (M, K, 3)
     log_aspects: Tensor  # (M, K), of width over height
     log_sides: Tensor  # (M, B), for the B boxed exemplars, in cells of the view that is searched
 
@@ -49,7 +50,7 @@ def compare(queries: Tensor, pair: Pair, weights: Tensor) -> Tensor:
 
 
 def compare_measures(queries: Tensor, exemplars: Tensor) -> Tensor:
-    """Log sizes or aspects (N,) against the exemplars' (M, K): (M, N, 4), all 0 if there are none.
+    """Log sizes, log aspects or colour values (N,) against the exemplars' (M, K): (M, N, 4), all 0 if there are none.
 
     The gap to their mean, signed and in units of their spread; the gap to the nearest; and how alike they are.
     """

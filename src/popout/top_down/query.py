@@ -10,7 +10,7 @@ from torch import Tensor
 from popout.concept import Concept, Context
 from popout.encoders.encoder import Encoder
 from popout.scene import Scene, View, encode_views
-from popout.top_down.association import MEAN, Association, Crops, within
+from popout.top_down.association import Association, Crops, within
 from popout.top_down.prompts import Pair, Prompts, Setting
 from popout.top_down.zoom import SMALL, side
 
@@ -21,26 +21,34 @@ SAME_SIZE = 1.25  # the ratio of two images' sides up to which they are taken to
 class Query:
     prompts: Prompts
     in_place: Pair
+    colours: Tensor
     log_aspects: Tensor
     contexts: list[Context]  # of the boxed exemplars
 
     @classmethod
     def of(cls, concept: Concept, association: Association, encoder: Encoder) -> "Query":
         exemplars, counts = concept.like + concept.unlike, [len(concept.like), len(concept.unlike)]
-        described = describe_crops([Scene(exemplar.crop, encoder) for exemplar in exemplars], association)
-        in_place = described[:, MEAN].clone()
+        crops = [Scene(exemplar.crop, encoder) for exemplar in exemplars]
+        described = association.describe(as_crops(crops))
+        in_place, colours = association.appearance(as_crops(crops))
         scenes: dict[bytes, Scene] = {}  # boxes on one image share its encoding
         for i, context in enumerate(exemplar.context for exemplar in exemplars):
             if context:
                 scene = scenes.setdefault(context.view.rgb.tobytes(), Scene(context.view, encoder))
                 inside = within(scene.features(scene.whole), context.shares)
-                in_place[i] = association.describe(Crops.of([inside]), parts=False)[0, MEAN]
+                in_place[i : i + 1], colours[i : i + 1] = association.appearance(Crops.of([inside]))
         like, unlike = in_place[None].split(counts, 1)
         aspects = in_place.new_tensor(
             [[exemplar.crop.rgb.width / exemplar.crop.rgb.height for exemplar in concept.like]]
         )
         contexts = [exemplar.context for exemplar in concept.like if exemplar.context]
-        return cls(association.prompts(*described[None].split(counts, 1)), (like, unlike), aspects.log(), contexts)
+        return cls(
+            association.prompts(*described[None].split(counts, 1)),
+            (like, unlike),
+            colours[None, : counts[0]],
+            aspects.log(),
+            contexts,
+        )
 
     def small_size(self) -> float | None:
         """The objects' side in pixels, if they were small in their own images. They are taken to keep that size."""
@@ -53,11 +61,11 @@ class Query:
         image_side = side(scene.whole.window)
         cell = side(view.window) / math.sqrt(math.prod(scene.features(view).shape))
         sides = [c.box_side / cell for c in self.contexts if 1 / SAME_SIZE <= c.image_side / image_side <= SAME_SIZE]
-        return Setting(self.in_place, self.log_aspects, torch.tensor([sides], device=self.log_aspects.device).log())
+        return Setting(
+            self.in_place, self.colours, self.log_aspects, torch.tensor([sides], device=self.log_aspects.device).log()
+        )
 
 
-def describe_crops(scenes: list[Scene], association: Association) -> Tensor:
+def as_crops(scenes: list[Scene]) -> Crops:
     encode_views([(scene, scene.as_crop) for scene in scenes])
-    return association.describe(
-        Crops.of([s.features(s.as_crop) for s in scenes], [s.opacity(s.as_crop) for s in scenes])
-    )
+    return Crops.of([s.features(s.as_crop) for s in scenes], [s.opacity(s.as_crop) for s in scenes])

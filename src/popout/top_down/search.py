@@ -1,7 +1,7 @@
 """The top-down half of a model: from scenes and concepts to answers."""
 
 import math
-from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from popout.boxes import Boxes, area, vote
+from popout.boxes import Boxes, area, fade_nested, vote
 from popout.concept import Concept
 from popout.edges import Edges
 from popout.encoders.encoder import Encoder
@@ -19,10 +19,10 @@ from popout.result import Result
 from popout.scene import Scene, View, encode_views
 from popout.top_down.association import Association
 from popout.top_down.detector import Detector, Survey
-from popout.top_down.query import Query, describe_crops
+from popout.top_down.query import Query, as_crops
 from popout.top_down.zoom import owned, plan_tiles, side
 
-OVERLAP = 0.4  # IoU above which two boxes are one instance
+OVERLAP = 0.5  # IoU above which two boxes are one instance
 TILE_BATCH = 8
 TINY = 0.065  # of the image's side: instances found this small, are looked at again with zoom
 LARGE = 2.5  # times the expected side: instances this large are left to the whole view
@@ -34,13 +34,16 @@ class _Sighting:
     """One view's answer. All but `score` take it as given that the concept is in the view."""
 
     view: View
-    edges: Callable[[], Edges]
+    edges: Edges
     score: float
     cells: np.ndarray  # (rows, columns), the probability that each shows the concept
     boxes: Boxes  # each cell's, in pixels of the image
 
     def scored_boxes(self) -> Boxes:
-        return Boxes(self.boxes.xyxy, self.score * self.boxes.scores)
+        """The best box scores about as the view does, and reaches 0.5 whenever the view does; the rest follow it."""
+        best = max(float(self.boxes.scores.max()), 1e-9)
+        top = max(self.score * best**0.25, 0.5 * (self.score >= 0.5))
+        return Boxes(self.boxes.xyxy, top * (self.boxes.scores / best) ** 1.5)
 
     def only(self, kept: np.ndarray) -> "_Sighting":
         """Without the cells that are not `kept`, and with only as much of the score as the rest account for."""
@@ -67,7 +70,7 @@ class TopDown(nn.Module):
     def identify(self, scene: Scene, concept: Concept) -> float:
         if scene.is_blank(scene.as_crop):
             return 0.0
-        described = scene.derived("description", lambda: describe_crops([scene], self.association))
+        described = scene.derived("description", lambda: self.association.describe(as_crops([scene])))
         return self.association(described, self.query(concept, scene.encoder).prompts).sigmoid().item()
 
     @torch.no_grad()
@@ -82,7 +85,8 @@ class TopDown(nn.Module):
             candidates = Boxes.join([sighting.scored_boxes() for sighting in sightings])
             candidates = candidates[candidates.scores >= FAINT]
         best = max(sightings, key=lambda sighting: sighting.score)
-        boxes = vote(candidates, OVERLAP, threshold)
+        boxes = fade_nested(vote(candidates, OVERLAP, threshold))
+        boxes = boxes[boxes.scores >= threshold]
         return Result(best.score, best.view.peak(best.cells), boxes, scene.raster.rgb, partial(_render, sightings))
 
     def _scan(self, scene: Scene, tiles: list[View], query: Query) -> list[_Sighting]:
@@ -101,7 +105,7 @@ class TopDown(nn.Module):
         score = 0.0 if scene.is_blank(view) else (evidence.present - doubt).sigmoid().item()
         cells, right = (logits[0].sigmoid().cpu().numpy() for logits in (evidence.on_object, evidence.box_right))
         boxes = Boxes(view.to_pixels(survey.xyxy.cpu().numpy(), survey.shape), right)
-        return _Sighting(view, partial(scene.edges, view), score, cells.reshape(survey.shape), boxes)
+        return _Sighting(view, scene.edges(view), score, cells.reshape(survey.shape), boxes)
 
     def _survey(self, scene: Scene, view: View) -> Survey:
         features = scene.features(view)
@@ -125,11 +129,12 @@ def _tiny_size(whole: _Sighting) -> float | None:
 
 def _render(sightings: list[_Sighting], width: int, height: int) -> np.ndarray:
     whole, *tiles = sightings
-    full = whole.edges().follow(whole.cells, whole.score, width, height)
+    full = whole.edges.follow(whole.cells, whole.score, width, height)
     zoom = np.array([width / whole.view.window[2], height / whole.view.window[3]] * 2)
     for tile in tiles:
         x0, y0, x1, y1 = (zoom * tile.view.window).round().astype(int).tolist()
         if x1 > x0 and y1 > y0:
             part = full[y0:y1, x0:x1]
-            np.maximum(part, tile.edges().follow(tile.cells, tile.score, x1 - x0, y1 - y0), out=part)
+            edges = copy(tile.edges)  # what it works out is too large to keep for hundreds of tiles
+            np.maximum(part, edges.follow(tile.cells, tile.score, x1 - x0, y1 - y0), out=part)
     return full

@@ -43,7 +43,7 @@ def plan_tiles(width: int, height: int, size: float) -> list[Window]:
 
 
 def owned(xyxy: np.ndarray, tile: tuple[float, float, float, float], width: int, height: int) -> np.ndarray:
-    """Which boxes are centred well inside the tile. One near a seam may be cut short, and the next tile has it whole."""
+    """Which boxes are centred well inside the tile. One near a seam may be cut, and the next tile has it whole."""
     x0, y0, x1, y1 = tile
     margin = 0.4 * OVERLAP / TILE * max(x1 - x0, y1 - y0)
     core = tile + margin * np.array([x0 > 0, y0 > 0, -(x1 < width), -(y1 < height)])

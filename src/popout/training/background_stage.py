@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from popout.box_head import cover
 from popout.encoders.encoder import fastest_dtype
-from popout.top_down.association import MEAN, Association, Crops, within
+from popout.top_down.association import Association, Crops, within
 from popout.top_down.prompts import Prompts, Setting
 from popout.top_down.search import TopDown
 from popout.training.box_training import BoxLesson, paired_iou, train_box_head
@@ -44,9 +44,9 @@ class Course:
         in_place, sides = [], []
         for source, box in zip(crops.sources, crops.boxes, strict=True):
             view = scenes[source]
-            in_place.append(association.describe(Crops.of([within(view, box)]), parts=False)[0, MEAN])
+            in_place.append(association.appearance(Crops.of([within(view, box)])))
             sides.append((box[2:] - box[:2]) * view.shape[::-1])
-        self._in_place = torch.stack(in_place)
+        self._in_place, self._colours = (torch.cat(column) for column in zip(*in_place, strict=True))
         self._log_sides = self._in_place.new_tensor(np.log(sides))
 
     def concepts(
@@ -57,7 +57,9 @@ class Course:
         width, height = self._log_sides[like].unbind(-1)
         means = (self._in_place[like], self._in_place[unlike]) if boxed else prompts.means
         sized = boxed and self.episodes.random.random() < SIZED_SHARE
-        return prompts, Setting(means, width - height, ((width + height) / 2)[:, : like.shape[1] * sized])
+        return prompts, Setting(
+            means, self._colours[like], width - height, ((width + height) / 2)[:, : like.shape[1] * sized]
+        )
 
 
 def train_boxes(heads: TopDown, courses: list[Course], epochs: float, rate: float) -> Curves:

@@ -56,7 +56,7 @@ def train_box_head(
 
 
 def _draw(lesson: BoxLesson, patches: Tensor, mirror: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """Cells to ask, and their true boxes. A small object gets fewer than a large one, but more than its area's share."""
+    """Cells to ask, and their true boxes. A small object gets more of them than its share of the area."""
     masks = lesson.masks + 1e-9
     pairs = torch.multinomial((masks / masks.sum(1, keepdim=True) ** 0.7).flatten(), ASKED, replacement=True)
     asked, true, columns = pairs % masks.shape[1], lesson.xyxy[pairs // masks.shape[1]], lesson.shape[1]

@@ -49,14 +49,20 @@ def compose(records: list[Record], families: int, folder: Path) -> list[Record]:
         backdrop = sources[random.integers(len(sources))]
         unseen = sorted(set(objects) - {instance.label for instance in backdrop.instances or []})
         origins = [str(label) for label in random.permutation(unseen)[:3]] + [""] * 3
-        kinds = []
-        for number in range(random.integers(1, 4)):
-            origin = origins[number] if random.random() < 0.35 else ""
-            pieces = _cut_outs(objects[origin], random) if origin else [_token(sources, random)]
+        kinds: list[Kind] = []
+        cousins, shape = random.random() < 0.45, int(random.integers(2**31))
+        for number in range(random.integers(1 + cousins, 4)):
+            origin = origins[number] if not cousins and random.random() < 0.5 else ""
+            if origin:
+                pieces = _cut_outs(objects[origin], random)
+            elif cousins and kinds:
+                pieces = [_cousin(kinds[0].pieces[0], _token(sources, np.random.default_rng(shape), random), random)]
+            else:
+                pieces = [_token(sources, np.random.default_rng(shape + number), random)]
             side = np.exp(random.uniform(np.log(36 if origin else 24), np.log(130)))
             fill = random.uniform(0.3, 1.1) if number == 0 and random.random() < 0.55 else random.uniform(0.01, 0.1)
             turn = random.choice([5, 5, 20, 180] if origin else [5, 180, 180])
-            kinds.append(Kind(f"{family}/{number}/{origin}", pieces, side, random.uniform(0.03, 0.25), turn, fill))
+            kinds.append(Kind(f"{family}/{number}/{origin}", pieces, side, random.uniform(0.03, 0.22), turn, fill))
         photograph, setting = read_image(backdrop.path).rgb, int(random.integers(2**31))
         for number in range(FAMILY + 1):  # the last scene lacks a kind, so that "not here" is learnt in its setting
             lacking = int(random.integers(len(kinds))) if number == FAMILY else None
@@ -91,21 +97,32 @@ def _cut_outs(objects: list[tuple[Record, Instance]], random: Random) -> list[Im
     return pieces
 
 
-def _token(sources: list[Record], random: Random) -> Image.Image:
+def _token(sources: list[Record], shape: Random, random: Random) -> Image.Image:
     """A thing of no class: a piece of some photograph in a plain shape, perhaps blurred, shaded or rimmed."""
-    size = (PIECE, int(PIECE * min(1, random.uniform(0.25, 1.7))))
+    size = (PIECE, int(PIECE * min(1, shape.uniform(0.25, 2))))
     piece = _excerpt(
         read_image(sources[random.integers(len(sources))].path).rgb, size, random.uniform(0.05, 0.5), random
     )
     piece = piece.filter(ImageFilter.GaussianBlur(float(random.choice([0, 0, 3, 15]))))
     x, y = np.meshgrid(*(np.linspace(-1.03, 1.03, side) for side in size))
-    power, lobes = random.choice([2, 2, 2, 3, 10]), random.integers(3, 8)
-    wobble = 1 + random.choice([0, 0.03, 0.15]) * (1 + np.sin(lobes * np.arctan2(y, x)))
+    power, lobes = shape.choice([2, 2, 2, 3, 10]), shape.integers(3, 8)
+    wobble = 1 + shape.choice([0, 0.03, 0.15]) * (1 + np.sin(lobes * np.arctan2(y, x)))
     radius = (np.abs(x) ** power + np.abs(y) ** power) ** (1 / power) * wobble
     shade = 1 + random.uniform(-0.4, 0.4) * np.cos(radius * random.uniform(2, 7))
     shade *= np.where(radius > 0.92, random.uniform(0.5, 1.1), 1)
     pixels = np.dstack([np.asarray(piece) * shade[..., None], 255 * (1 - radius) * 40])
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def _cousin(first: Image.Image, other: Image.Image, random: Random) -> Image.Image:
+    """A look-alike of `first`: the same thing in another colour, or partly or wholly with the face of `other`."""
+    pixels, face = np.asarray(first, np.float32), np.asarray(other)
+    if random.random() < 0.5:
+        shift = random.normal(size=3)
+        pixels[..., :3] += shift / np.linalg.norm(shift) * random.uniform(35, 80)
+    x, y = np.meshgrid(*(np.linspace(-1, 1, side) for side in first.size))
+    replaced = x**2 + y**2 < random.choice([0, 0.3, 2] if (pixels != np.asarray(first)).any() else [0.3, 2])
+    return Image.fromarray(np.where(replaced[..., None], face, pixels).clip(0, 255).astype(np.uint8))
 
 
 def _excerpt(image: Image.Image, size: tuple[int, int], share: float, random: Random) -> Image.Image:
@@ -148,6 +165,8 @@ def _scene(
                 owners.paste(len(taken) + 1, corner, piece.getchannel("A").point(lambda value: 255 * (value > 90)))
                 taken, shown = np.vstack([taken, free[0]]), free[0].clip(0, SIZE * 2)
                 instances.append(Instance(kind.label, tuple(shown.tolist()), bool(area(shown) < 0.55 * area(free[0]))))
+    light = np.exp(random.normal(0, 0.06) + random.normal(0, 0.025, 3))
+    image = Image.fromarray((np.asarray(image) * light).clip(0, 255).astype(np.uint8))
     return _restyle(image, setting), owners, instances
 
 

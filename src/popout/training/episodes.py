@@ -60,7 +60,7 @@ class Episodes:
         return [classes[i] for i in self.random.permutation(len(classes))[:count]]
 
     def others(self, labels: Collection[str], count: int) -> list[str]:
-        """Classes that are none of `labels`. Of composed ones, those of the same family come first: they are hardest."""
+        """Classes that are none of `labels`. Of composed ones, the same family's come first: they are hardest."""
         others = self.some([label for label in self.classes if label not in labels], len(self.classes))
         if self.composed:
             families = {label.split("/")[0] for label in labels}

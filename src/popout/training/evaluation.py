@@ -1,7 +1,7 @@
 """The papers' protocols, run through a model's public verbs. Figures are in percent, as means over concepts."""
 
-import hashlib
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,62 +11,22 @@ from PIL import Image
 from popout.boxes import iou
 from popout.concept import Concept
 from popout.drawing import captioned, shrunk
-from popout.images import read_image
-from popout.labels.entry import Box, whole_pixels
+from popout.labels.entry import whole_pixels
 from popout.model import Model
 from popout.progress import track
 from popout.result import Result
 from popout.scene import Scene
-from popout.training.dataset import Dataset, Record
+from popout.training.dataset import Record
 from popout.training.metrics import HIT, PixelTally, Tally
+from popout.training.protocol import ExemplarSet, Protocol
 
 LOW_THRESHOLD = 0.02  # average precision needs the doubtful boxes too
 RECALL_AT = (1, 10, 100)
 PICTURES = 4
 
 
-@dataclass(frozen=True)
-class ExemplarSet:
-    label: str
-    crops: list[tuple[str, Box]]  # each image's path, and the box
-
-    def concept(self, model: Model) -> Concept:
-        return model.concept([read_image(path).rgb.crop(whole_pixels(box)) for path, box in self.crops])
-
-    def came_from(self, record: Record) -> bool:
-        return any(path == record.path for path, _ in self.crops)
-
-
-@dataclass(frozen=True)
-class Protocol:
-    """What is asked, and of which images. No training seed touches it, so two runs on the same data compare."""
-
-    images: list[Record]
-    sets: list[ExemplarSet]
-    mask_classes: list[str]
-
-    @classmethod
-    def draw(cls, dataset: Dataset, split: str, exemplars: int, sets: int, max_images: int) -> "Protocol":
-        """Exemplars are random objects of the training split, bad ones included."""
-        pools, random = defaultdict(list), np.random.default_rng(0)
-        for record in sorted(dataset.labelled("train"), key=lambda record: record.key):
-            for instance in (instance for instance in record.instances or [] if not instance.difficult):
-                pools[instance.label].append((record.path, instance.xyxy))
-        drawn = [
-            ExemplarSet(label, [pool[i] for i in random.permutation(len(pool))[:exemplars]])
-            for label, pool in sorted(pools.items())
-            for _ in range(sets)
-        ]
-        return cls(
-            sorted(dataset.labelled(split), key=lambda record: record.key)[:max_images], drawn, dataset.mask_classes
-        )
-
-    def fingerprint(self) -> str:
-        return hashlib.sha256(repr(self).encode()).hexdigest()
-
-
 @dataclass
-class _Search:
+class Search:
     """One concept's outcomes."""
 
     asked: ExemplarSet
@@ -101,12 +61,58 @@ class _Search:
         }
 
 
+@dataclass
+class Discovery:
+    """The outcomes of `discover`."""
+
+    hits: dict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))
+    first_hits: dict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))  # by class
+    pixels: PixelTally = field(default_factory=PixelTally)
+
+    def add(self, found: Result, record: Record, classes: np.ndarray | None) -> None:
+        true, difficult = _truth(record)
+        if len(true):
+            hits = iou(found.boxes.xyxy, true) > HIT
+            self.hits["corloc"].append(bool(hits[0].any()))
+            for n in RECALL_AT:
+                self.hits[f"recall_{n}"] += list(np.any(hits[:n, ~difficult], axis=0).ravel())
+            labels = np.array([instance.label for instance in record.instances or []])
+            for label in sorted(set(labels[~difficult])):
+                self.first_hits[label].append(bool(hits[0, labels == label].any()))
+        if classes is not None:
+            self.pixels += PixelTally.of(found.saliency, classes > 0)
+
+    def figures(self) -> dict[str, float]:
+        by_class = [float(np.mean(hits)) for hits in self.first_hits.values()]
+        return percent({**self.hits, "class_corloc": by_class, "pixel_ap": [self.pixels.average_precision()]})
+
+
+def percent(values: Mapping[str, Sequence[float]]) -> dict[str, float]:
+    """The mean of each list that has anything to tell."""
+    return {name: round(100 * float(np.nanmean(v)), 1) for name, v in sorted(values.items()) if not np.isnan(v).all()}
+
+
+def mean_figures(searches: list[Search]) -> dict[str, float]:
+    each = [search.figures() for search in searches]
+    return percent({name: [figures[name] for figures in each] for name in (each[0] if each else ())})
+
+
 def evaluate(model: Model, protocol: Protocol) -> dict[str, float]:
-    """Every figure that the model's halves and the labels allow: those of pixels need masks."""
-    searches = [_Search(asked, asked.concept(model)) for asked in protocol.sets if model.manifest.top_down]
-    values: dict[str, list[float]] = defaultdict(list)
-    first_hits: dict[str, list[bool]] = defaultdict(list)
-    salient = PixelTally()
+    """Every figure that the model's halves and the labels allow: those of pixels need masks.
+
+    Held-out classes are reported apart, as `unseen_...`.
+    """
+    searches, discovery = observe(model, protocol)
+    seen, unseen = (
+        mean_figures([s for s in searches if (s.asked.label in protocol.held_out) == held]) for held in (False, True)
+    )
+    return seen | {f"unseen_{name}": value for name, value in unseen.items()} | discovery.figures()
+
+
+def observe(model: Model, protocol: Protocol) -> tuple[list[Search], Discovery]:
+    """Ask every concept of every image, but for those its exemplars came from and those where it is only difficult."""
+    searches = [Search(asked, asked.concept(model)) for asked in protocol.sets if model.manifest.top_down]
+    discovery = Discovery()
     for record in track(protocol.images, "Evaluating"):
         scene, classes = model.encode(record.path), np.asarray(Image.open(record.mask)) if record.mask else None
         fair = [search for search in searches if not search.asked.came_from(record)]
@@ -116,23 +122,8 @@ def evaluate(model: Model, protocol: Protocol) -> dict[str, float]:
             if not (len(true) and difficult.all()):
                 mask = None if classes is None else classes == 1 + protocol.mask_classes.index(search.asked.label)
                 search.add(model.find(scene, search.concept, LOW_THRESHOLD), true, difficult, mask)
-        found, (true, difficult) = model.discover(scene, max(RECALL_AT), 0), _truth(record)
-        if len(true):
-            hits = iou(found.boxes.xyxy, true) > HIT
-            values["corloc"].append(hits[0].any())
-            for n in RECALL_AT:
-                values[f"recall_{n}"] += list(np.any(hits[:n, ~difficult], axis=0).ravel())
-            labels = np.array([instance.label for instance in record.instances or []])
-            for label in set(labels[~difficult]):
-                first_hits[label].append(hits[0, labels == label].any())
-        if classes is not None:
-            salient += PixelTally.of(found.saliency, classes > 0)
-    values["class_corloc"] = [float(np.mean(hits)) for _, hits in sorted(first_hits.items())]
-    values["pixel_ap"] = [salient.average_precision()]
-    for search in searches:
-        for name, value in search.figures().items():
-            values[name].append(value)
-    return {name: round(100 * float(np.nanmean(v)), 1) for name, v in sorted(values.items()) if not np.isnan(v).all()}
+        discovery.add(model.discover(scene, max(RECALL_AT), 0), record, classes)
+    return searches, discovery
 
 
 def _truth(record: Record, label: str | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -140,7 +131,7 @@ def _truth(record: Record, label: str | None = None) -> tuple[np.ndarray, np.nda
     return np.reshape([i.xyxy for i in chosen], (-1, 4)), np.array([i.difficult for i in chosen], bool)
 
 
-def _identify(model: Model, scene: Scene, record: Record, searches: list[_Search]) -> None:
+def _identify(model: Model, scene: Scene, record: Record, searches: list[Search]) -> None:
     clear = [instance for instance in record.instances or [] if searches and not instance.difficult]
     crops = model.encode_many((scene.raster.rgb.crop(whole_pixels(instance.xyxy)) for instance in clear), crops=True)
     for instance, crop in zip(clear, crops, strict=True):
@@ -152,6 +143,7 @@ def _identify(model: Model, scene: Scene, record: Record, searches: list[_Search
 
 def draw_examples(model: Model, protocol: Protocol, corpus: list[Record], out: Path) -> None:
     """The same few images in every run, so that runs can be compared by eye."""
+    out.mkdir()
     for number, record in enumerate((protocol.images or corpus)[:PICTURES]):
         scene, labels = model.encode(record.path), {instance.label for instance in record.instances or []}
         answers = {"discover": ("discover", model.discover(scene))}

@@ -60,7 +60,12 @@ class CropStore:
         cls, folder: Path, objects: list[tuple[str | None, str, list[float]]], copies: int, channels: int = 384
     ) -> "CropStore":
         (folder / "objects.json").write_text(json.dumps({"objects": objects, "copies": copies}))
-        for name, shape in (("patches", (PADDED, channels)), ("embeddings", (channels,)), ("layout", (PADDED, 4))):
+        for name, shape in (
+            ("patches", (PADDED, channels)),
+            ("embeddings", (channels,)),
+            ("layout", (PADDED, 4)),
+            ("colours", (PADDED, 3)),
+        ):
             np.lib.format.open_memmap(folder / f"{name}.npy", "w+", np.float16, (len(objects), copies, *shape))
         return cls(folder, torch.device("cpu"), writable=True)
 

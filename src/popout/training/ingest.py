@@ -18,10 +18,10 @@ SLACK = 2  # pixels that a box may reach outside its image
 
 
 def ingest(
-    name: str, folder: Path, format: str, corpus: Path, val_share: float, keep_splits: bool, held_out: list[str]
+    name: str, folder: Path, format: str, corpus: Path | None, val_share: float, keep_splits: bool, held_out: list[str]
 ) -> Dataset:
     labels = read_labels(folder, format)
-    extra = [Entry(image, split="corpus") for image in images_in(corpus)]
+    extra = [Entry(image, split="corpus") for image in images_in(corpus)] if corpus else []
     has_val = keep_splits and any(entry.split == "val" for entry in labels.entries)
     records, faults = [], list(labels.faults)
     for entry in track(labels.entries + extra, "Reading images"):

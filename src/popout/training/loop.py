@@ -29,7 +29,7 @@ def optimise(
     rate: float,
     decay: float = 0.05,
 ) -> Curves:
-    """Minimise the sum of `losses()` by AdamW, warming up to `rate` and then down a cosine. Returns each loss's curve."""
+    """Minimise the sum of `losses()` by AdamW, warming up to `rate`, then down a cosine. Returns each one's curve."""
     parameters, steps = list(parameters), math.ceil(length)
     optimiser = torch.optim.AdamW(parameters, rate, betas=(0.9, 0.98), weight_decay=decay, fused=True)
     curves: Curves = defaultdict(list)

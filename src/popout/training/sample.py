@@ -13,7 +13,7 @@ from skimage import data
 from popout.boxes import intersection
 
 SIZE = (400, 300)
-TEXTURES = ("brick", "grass", "gravel", "moon")
+TEXTURES = ("brick", "grass", "gravel")
 # Each class's photograph, and the boxes whose ellipses are cut from it. Masks number the classes in this order.
 CUT_OUTS = {
     "cat": ("chelsea", [(60, 10, 390, 298)]),

@@ -30,7 +30,7 @@ class Trial:
     protocol_sha256: str
     figures: dict[str, Figures]  # by split
     curves: Curves
-    pictures: Path
+    report: Path  # pictures and tables
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def flatten(nested: dict[str, Any], separator: str = ".") -> dict[str, Any]:
 
 
 def contest(challenger: Figures, champion: Figures) -> tuple[bool, str]:
-    """Whether the challenger is no worse on the validation figures, and why. A figure that a model lacks counts as 0."""
+    """Whether the challenger is no worse in validation, and why. A figure that a model lacks counts as 0."""
     names = [name for name in DECIDING if name in challenger or name in champion]
     if not names:
         return True, "there are no validation labels to compare models on"
@@ -112,7 +112,7 @@ class Tracker:
                 (f"loss/{name}", value, now, step) for name, curve in trial.curves.items() for step, value in curve
             ]
             self.client.log_batch(run.info.run_id, [mlflow.entities.Metric(*point) for point in points])
-            mlflow.log_artifacts(str(trial.pictures), "pictures")
+            mlflow.log_artifacts(str(trial.report))
             logged = mlflow.pyfunc.log_model(
                 name="model",
                 python_model=str(Path(__file__).with_name("pyfunc_model.py")),
