@@ -25,6 +25,7 @@ from popout.top_down.zoom import owned, plan_tiles, side
 OVERLAP = 0.5  # IoU above which two boxes are one instance
 TILE_BATCH = 8
 TINY = 0.065  # of the image's side: instances found this small, are looked at again with zoom
+CROWD = 25  # and so are this many instances
 LARGE = 2.5  # times the expected side: instances this large are left to the whole view
 FAINT = 1e-3  # boxes below it take no part in a tiled search
 
@@ -119,12 +120,13 @@ class TopDown(nn.Module):
 
 
 def _tiny_size(whole: _Sighting) -> float | None:
-    """The instances' side in pixels, if the whole view sees the concept, but only very small."""
+    """The instances' side in pixels, if the whole view sees the concept, but only very small or in a crowd."""
     if whole.score < 0.5:
         return None
     likely = whole.cells.ravel() >= 0.6 * whole.cells.max()
     size = float(np.sqrt(np.median(area(whole.boxes.xyxy[likely]))))
-    return size if size < TINY * side(whole.view.window) else None
+    share = size / side(whole.view.window)
+    return size if share < TINY or likely.mean() / share**2 > CROWD else None
 
 
 def _render(sightings: list[_Sighting], width: int, height: int) -> np.ndarray:
