@@ -131,12 +131,13 @@ stages:
     deps: [
       data/crops, data/features, data/start,
       pipelines/settings.py, pipelines/stage.py, pipelines/train_association.py, src/popout/box_head.py,
-      src/popout/boxes.py, src/popout/concept.py, src/popout/edges.py, src/popout/encoders/encoder.py,
-      src/popout/encoders/grid.py, src/popout/encoders/vit.py, src/popout/encoders/weights.py, src/popout/errors.py,
-      src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/manifest.py,
-      src/popout/progress.py, src/popout/prototypes.py, src/popout/result.py, src/popout/scene.py, src/popout/top_down,
-      src/popout/training/association_stage.py, src/popout/training/dataset.py, src/popout/training/episodes.py,
-      src/popout/training/feature_store.py, src/popout/training/loop.py,
+      src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
+      src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
+      src/popout/labels/entry.py, src/popout/manifest.py, src/popout/progress.py, src/popout/prototypes.py,
+      src/popout/top_down/association.py, src/popout/top_down/detector.py, src/popout/top_down/heads.py,
+      src/popout/top_down/memory.py, src/popout/top_down/prompts.py, src/popout/training/association_stage.py,
+      src/popout/training/dataset.py, src/popout/training/episodes.py, src/popout/training/feature_store.py,
+      src/popout/training/loop.py,
     ]
     outs: [data/association]
 
@@ -146,13 +147,13 @@ stages:
     deps: [
       data/dataset.json, data/composed, data/crops, data/features, data/association,
       pipelines/settings.py, pipelines/stage.py, pipelines/train_background.py, src/popout/box_head.py,
-      src/popout/boxes.py, src/popout/concept.py, src/popout/edges.py, src/popout/encoders/encoder.py,
-      src/popout/encoders/grid.py, src/popout/encoders/vit.py, src/popout/encoders/weights.py, src/popout/errors.py,
-      src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/progress.py,
-      src/popout/prototypes.py, src/popout/result.py, src/popout/scene.py, src/popout/top_down,
-      src/popout/training/background_stage.py, src/popout/training/box_training.py, src/popout/training/dataset.py,
-      src/popout/training/episodes.py, src/popout/training/feature_store.py, src/popout/training/loop.py,
-      src/popout/training/scene_lessons.py,
+      src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
+      src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
+      src/popout/labels/entry.py, src/popout/progress.py, src/popout/prototypes.py, src/popout/top_down/association.py,
+      src/popout/top_down/detector.py, src/popout/top_down/heads.py, src/popout/top_down/memory.py,
+      src/popout/top_down/prompts.py, src/popout/training/background_stage.py, src/popout/training/box_training.py,
+      src/popout/training/dataset.py, src/popout/training/episodes.py, src/popout/training/feature_store.py,
+      src/popout/training/loop.py, src/popout/training/scene_lessons.py,
     ]
     outs: [data/background]
 

@@ -6,7 +6,7 @@ from pipelines.settings import Settings
 from pipelines.stage import CURVES, DATA, WEIGHTS, output, run, write_json
 from popout.encoders.encoder import choose_device
 from popout.manifest import TOP_DOWN_FILE
-from popout.top_down.search import TopDown
+from popout.top_down.heads import TopDown
 from popout.training.association_stage import fit_space, train_association
 from popout.training.episodes import Episodes
 from popout.training.loop import seeded

@@ -5,7 +5,7 @@ from safetensors.torch import load_file, save_file
 from pipelines.settings import Settings
 from pipelines.stage import CURVES, DATA, DATASET, WEIGHTS, output, run, write_json
 from popout.encoders.encoder import choose_device
-from popout.top_down.search import TopDown
+from popout.top_down.heads import TopDown
 from popout.training.background_stage import Course, train_background, train_boxes
 from popout.training.dataset import Dataset
 from popout.training.episodes import Episodes

@@ -16,7 +16,8 @@ from popout.manifest import TOP_DOWN_FILE, Manifest, model_folder
 from popout.options import check_options
 from popout.result import Result
 from popout.scene import Scene, View, encode_views
-from popout.top_down.search import TopDown
+from popout.top_down.heads import TopDown
+from popout.top_down.search import Searcher
 
 BATCH_PIXELS = 30_000_000  # of decoded images waiting for the encoder
 
@@ -38,8 +39,9 @@ class Model:
         self._top_down = self._bottom_up = None
         with torch.random.fork_rng([]):  # building layers draws random numbers; leave the caller's stream alone
             if self.manifest.top_down:
-                self._top_down = TopDown().to(device)
-                self._top_down.load_state_dict(load_file(folder / TOP_DOWN_FILE))
+                heads = TopDown()
+                heads.load_state_dict(load_file(folder / TOP_DOWN_FILE))
+                self._top_down = Searcher(heads.to(device))
             if self.manifest.bottom_up:
                 self._bottom_up = BottomUp.load(folder, device)
 
@@ -107,7 +109,7 @@ class Model:
             return image if image.encoder is self._encoder else Scene(image.raster, self._encoder)
         return Scene(read_image(image), self._encoder)
 
-    def _searcher(self, concept: Concept) -> TopDown:
+    def _searcher(self, concept: Concept) -> Searcher:
         if self._top_down is None:
             raise ModelError("this model was built without labels, so it can only discover; use the bundled model")
         if not isinstance(concept, Concept):

@@ -33,6 +33,11 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native.get("avx512_bf16") or native.get("amx_bf16") else torch.float32
 
 
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """For the heads' larger products. They are too small to gain on a GPU."""
+    return torch.autocast("cpu", torch.bfloat16, enabled=fastest_dtype(device) == torch.bfloat16)
+
+
 class Encoder:
     """Pixels to `Features`. With `keys`, the patches are the last block's keys instead of its output."""
 

@@ -30,4 +30,6 @@ class Memory(nn.Module):
     def forward(self, queries: Tensor) -> tuple[Tensor, Tensor]:
         """What unit `queries` (..., C) call to mind, as unit vectors, and the cosine (...) to the nearest slot."""
         cosines = (queries @ self.vectors.T).float() * self.available
-        return F.normalize(((20 * cosines).softmax(-1) * self.available) @ self.vectors, dim=-1), cosines.amax(-1)
+        return F.normalize(((20 * cosines).softmax(-1) * self.available) @ self.vectors, dim=-1).float(), cosines.amax(
+            -1
+        )

@@ -1,4 +1,4 @@
-"""The top-down half of a model: from scenes and concepts to answers."""
+"""The top-down half at work: from scenes and concepts to answers."""
 
 import math
 from copy import copy
@@ -8,17 +8,17 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from popout.boxes import Boxes, area, fade_nested, vote
 from popout.concept import Concept
 from popout.edges import Edges
-from popout.encoders.encoder import Encoder
+from popout.encoders.encoder import Encoder, mixed_precision
 from popout.progress import track
 from popout.result import Result
 from popout.scene import Scene, View, encode_views
-from popout.top_down.association import Association
-from popout.top_down.detector import Detector, Survey
+from popout.top_down.detector import Survey
+from popout.top_down.heads import TopDown
 from popout.top_down.query import Query, as_crops
 from popout.top_down.zoom import owned, plan_tiles, side
 
@@ -54,12 +54,10 @@ class _Sighting:
         return replace(self, score=self.score * share, cells=cells, boxes=boxes)
 
 
-class TopDown(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.association, self.detector = Association(), Detector()
+class Searcher:
+    def __init__(self, heads: TopDown) -> None:
+        self.association, self.detector = heads.association, heads.detector
         self._queries: WeakKeyDictionary[Concept, Query] = WeakKeyDictionary()
-        self.eval()
 
     @torch.no_grad()
     def query(self, concept: Concept, encoder: Encoder) -> Query:
@@ -114,7 +112,11 @@ class TopDown(nn.Module):
         def boxes() -> tuple[Tensor, Tensor]:
             return self.detector.box_head.predict(self.association.unit_patches(features.patches))
 
-        survey = partial(self.detector.survey, features, self.association, scene.derived(("boxes", view), boxes))
+        def survey() -> Survey:
+            predicted = scene.derived(("boxes", view), boxes)
+            with mixed_precision(scene.encoder.device):
+                return self.detector.survey(features, self.association, predicted)
+
         # A survey takes ten times the memory of its features: too much to keep for hundreds of tiles.
         return scene.derived("survey", survey) if view == scene.whole else survey()
 

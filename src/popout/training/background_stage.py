@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from popout.box_head import cover
-from popout.encoders.encoder import fastest_dtype
+from popout.encoders.encoder import mixed_precision
 from popout.top_down.association import Association, Crops, within
+from popout.top_down.heads import TopDown
 from popout.top_down.prompts import Prompts, Setting
-from popout.top_down.search import TopDown
 from popout.training.box_training import BoxLesson, paired_iou, train_box_head
 from popout.training.episodes import Episodes
 from popout.training.loop import Curves, optimise
@@ -115,7 +115,7 @@ def _scene_losses(heads: TopDown, course: Course, lesson: SceneLesson) -> Tensor
             boxed=episodes.random.random() < BOXED_SHARE[episodes.composed],
         )
     device = view.patches.device
-    with torch.autocast(device.type, torch.bfloat16, fastest_dtype(device) == torch.bfloat16):
+    with mixed_precision(device):
         evidence = detector(detector.survey(view, association, course.predicted[lesson.key]), *concepts)
     there = (torch.arange(len(asked), device=device) < len(present)).float()
     presence = (
