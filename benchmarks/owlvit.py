@@ -35,6 +35,5 @@ if __name__ == "__main__":
                 peers[name](pixels) if name in peers else model.find(image, concept)
             taken.append(time.perf_counter() - start)
     for name, taken in times.items():
-        print(
-            f"{name if name == 'popout' else f'OWL-ViT encoder, {name} attention'}: {1000 * statistics.median(taken):.0f} ms"
-        )
+        title = f"OWL-ViT's encoder, {name} attention" if name in peers else "popout's find"
+        print(f"{title}: {1000 * statistics.median(taken):.0f} ms")

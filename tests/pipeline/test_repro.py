@@ -13,6 +13,7 @@ import popout
 from pipelines.workspace import CHECKOUT, environment, prepare
 from popout.manifest import Manifest
 from popout.serving.archives import archived_manifests
+from popout.training.sample import write_sample
 
 NAME = "popout-sample-fast"
 SMALL = {
@@ -56,6 +57,7 @@ def workspace(tmp_path_factory):
     (folder / ".venv/installed").touch()
     (folder / ".venv/bin").mkdir()
     (folder / ".venv/bin/dvc").symlink_to(shutil.which("dvc", path=environment(folder)["PATH"]))
+    write_sample(folder / "data/benchmarks/again", 6)
     run(folder, "mlflow", "run", ".", "--env-manager", "local")
     return folder
 
@@ -86,12 +88,26 @@ print(model.manifest.fingerprint)
     assert run(workspace, sys.executable, "-c", script).strip() == built.fingerprint
 
 
+def test_benchmarks_get_the_papers_tables(workspace):
+    figures = metrics(workspace, "model")
+    assert figures["again_k4"]["box_ap50"] > 70 and figures["again_stage1"]["identify_map"] > 70
+    client = registry(workspace)
+    run_id = client.get_model_version_by_alias(NAME, "champion").run_id
+    assert client.get_run(run_id).data.metrics["again_k16/eer"] == figures["again_k16"]["eer"]
+    assert [file.path for file in client.list_artifacts(run_id, "again")] == [
+        "again/reliability.png",
+        "again/tables.md",
+    ]
+    assert "| coin |" in (workspace / "data/report/again/tables.md").read_text()
+
+
 def test_a_second_run_does_nothing(workspace):
     assert stages_run(workspace, SMALL) == []
 
 
 def test_a_worse_model_reruns_only_what_follows_and_stays_challenger(workspace):
     champion = Manifest.read(workspace / "data/champion")
+    shutil.rmtree(workspace / "data/benchmarks/again")
     ruined = SMALL | {"train_background": {"epochs": 1, "box_epochs": 1, "learning_rate": 0.1}}
     assert stages_run(workspace, ruined) == ["train_background", "assemble", "evaluate", "register"]
     aliases = registry(workspace).get_registered_model(NAME).aliases

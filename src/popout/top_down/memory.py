@@ -30,6 +30,5 @@ class Memory(nn.Module):
     def forward(self, queries: Tensor) -> tuple[Tensor, Tensor]:
         """What unit `queries` (..., C) call to mind, as unit vectors, and the cosine (...) to the nearest slot."""
         cosines = (queries @ self.vectors.T).float() * self.available
-        return F.normalize(((20 * cosines).softmax(-1) * self.available) @ self.vectors, dim=-1).float(), cosines.amax(
-            -1
-        )
+        recalled = ((20 * cosines).softmax(-1) * self.available) @ self.vectors
+        return F.normalize(recalled, dim=-1).float(), cosines.amax(-1)
