@@ -4,5 +4,5 @@ start: {weights: none}
 compose: {families: 300}
 self_train: {epochs: 2, box_epochs: 5, learning_rate: 0.003}
 train_association: {epochs: 8, learning_rate: 0.005}
-train_background: {epochs: 5, box_epochs: 12, learning_rate: 0.0035}
+train_background: {epochs: 3, box_epochs: 10, learning_rate: 0.0035}
 evaluate: {synonyms: [airplane, couch, dining table, motorcycle, potted plant, tv]}  # COCO's names for VOC's classes

@@ -19,7 +19,7 @@ def main(settings: Settings) -> None:
     for split, measured in figures.items():
         print(f"{split}:", ", ".join(f"{name} {value}" for name, value in measured.items()))
     with output("report") as out:
-        draw_examples(model, protocols["val"], dataset.corpus(), out / "pictures")
+        draw_examples(model, protocols["val"], dataset.corpus(), out)  # MLflow compares only the top folder's files
         for folder in sorted(own.benchmarks.glob("*/")) if model.manifest.top_down else []:
             benchmark = ingest(folder.name, folder, "auto", None, val_share=0, keep_splits=False, held_out=[])
             figures |= write_tables(model, dataset, benchmark, own.synonyms, own.max_images, out / folder.name)

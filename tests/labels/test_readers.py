@@ -113,6 +113,13 @@ def test_coco(folder):
     assert len(dataset.labelled("val")) == 2 and len(dataset.faults) == 2
 
 
+@pytest.mark.parametrize("name", [None, " "])
+def test_a_coco_category_needs_a_name(folder, name):
+    write(folder / "a.json", json.dumps({"images": [], "annotations": [], "categories": [{"id": 3, "name": name}]}))
+    with pytest.raises(InputError, match="category 3 has no name"):
+        read(folder)
+
+
 def test_more_images_move_none_between_splits(folder):
     write(folder / "classes.txt", "x")
     splits = []

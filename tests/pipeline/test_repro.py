@@ -70,7 +70,7 @@ def test_one_run_holds_parameters_curves_figures_and_pictures(workspace):
     assert {name: recorded.data.metrics[f"val/{name}"] for name in figures} == figures
     assert recorded.data.params["train_association.epochs"] == "2.0" and "mlflow.parentRunId" in recorded.data.tags
     assert len(client.get_metric_history(recorded.info.run_id, "loss/background/presence")) > 3
-    assert "pictures/find_0.png" in [file.path for file in client.list_artifacts(recorded.info.run_id, "pictures")]
+    assert "find_0.png" in [file.path for file in client.list_artifacts(recorded.info.run_id)]
     assert not list((workspace / "mlruns").rglob("*.pkl"))
 
 

@@ -42,7 +42,7 @@ def _read_file(file: Path, faults: list[str]) -> list[tuple[PurePosixPath, list[
         coco = json.loads(file.read_bytes())
         if not isinstance(coco, dict) or not {"images", "annotations"} & coco.keys():
             return []  # some other JSON file
-        names = {str(category["id"]): str(category["name"]).strip() for category in coco["categories"]}
+        names = {str(category["id"]): _name(category) for category in coco["categories"]}
         images: dict[str, Any] = {
             str(image["id"]): (PurePosixPath(image["file_name"].replace("\\", "/")), []) for image in coco["images"]
         }
@@ -60,6 +60,12 @@ def _read_file(file: Path, faults: list[str]) -> list[tuple[PurePosixPath, list[
         except (ValueError, KeyError, TypeError) as error:
             faults.append(f"{file}: annotation {number}: {_reason(error)}")
     return list(images.values())
+
+
+def _name(category: dict[str, Any]) -> str:
+    if category["name"] is None or not str(category["name"]).strip():
+        raise ValueError(f"category {category['id']} has no name")
+    return str(category["name"]).strip()
 
 
 def _reason(error: Exception) -> str:

@@ -80,7 +80,7 @@ class Association(nn.Module):
         correction = nn.Linear(16, 1, bias=False)
         nn.init.zeros_(correction.weight)
         self.weigh = nn.Sequential(nn.Linear(7, 16), nn.GELU(), correction)
-        self.judge = nn.Sequential(nn.Linear(3 * COMPARISONS + FACTS + 1, 48), nn.GELU(), nn.Linear(48, 1))
+        self.judge = nn.Sequential(nn.Linear(3 * COMPARISONS + FACTS + 2, 48), nn.GELU(), nn.Linear(48, 1))
 
     def unit_patches(self, patches: Tensor) -> Tensor:
         return F.normalize(patches.float() - self.patch_centre, dim=-1)
@@ -108,10 +108,11 @@ class Association(nn.Module):
         kinship = ((means[0] @ means[0].mT).sum(-1) - 1) / max(count - 1, 1)
         weights, ones = (3 * kinship).softmax(1), kinship.new_ones(len(kinship))
         recalled, familiarity = self.memory(means[0])
-        facts = [kinship.mean(1), ones / count, ones * bool(unlike.shape[1]), (weights * familiarity).sum(1)]
+        facts = [kinship.mean(1), ones / count, ones * bool(unlike.shape[1])]
         embeddings = (like[:, :, EMBEDDING], unlike[:, :, EMBEDDING])
         recollections = (recalled, self.memory(means[1])[0])
-        return Prompts(embeddings, means, recollections, like[:, :, FIRST_PART:], weights, torch.stack(facts, -1))
+        known, parts = (weights * familiarity).sum(1), like[:, :, FIRST_PART:]
+        return Prompts(embeddings, means, recollections, known, parts, weights, torch.stack(facts, -1))
 
     def forward(self, queries: Tensor, prompts: Prompts) -> Tensor:
         """The logit that each described query (N, rows, C) is of each concept's kind: (M, N)."""
@@ -120,7 +121,7 @@ class Association(nn.Module):
             compare(queries[:, EMBEDDING], prompts.embeddings, prompts.weights),
             compare(queries[:, MEAN], prompts.means, prompts.weights),
             compare(recalled, prompts.recalled, prompts.weights),
-            prompts.facts[:, None].expand(-1, len(queries), -1),
+            torch.cat([prompts.facts, prompts.familiarity[:, None]], 1)[:, None].expand(-1, len(queries), -1),
             familiarity[None, :, None].expand(len(prompts.facts), -1, -1),
         ]
         return 3 * self.judge(4 * torch.cat(channels, -1) - 1)[..., 0]

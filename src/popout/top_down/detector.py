@@ -2,6 +2,9 @@
 
 The paper runs its network on some 500 windows and sums them (Eq 1). Here one small network reads the similarity of
 every patch to the exemplars, and each patch's predicted box takes the place of a window.
+
+Nothing that tells the training classes from other things is an input: not association's memory, the encoder's
+attention or the box head's confidence. With them the head does better on those classes, and worse on all others.
 """
 
 from dataclasses import dataclass
@@ -16,8 +19,8 @@ from popout.top_down.association import Association
 from popout.top_down.prompts import COMPARISONS, FACTS, Prompts, Setting, compare, compare_measures
 
 WIDTH = 48
-CUES = 7
-CHANNELS = 9 * COMPARISONS + 3 + 5 * 4 + FACTS + CUES
+CUES = 3
+CHANNELS = 7 * COMPARISONS + 3 + 5 * 4 + FACTS + CUES
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,6 @@ class Survey:
     shape: tuple[int, int]
     embedding: Tensor  # (C,)
     vectors: Tensor  # (3, N, C): each patch, the object in its box, and the mean of the patches like it
-    recalled: Tensor  # (2, N, C): what the last two call to mind
     centre: Tensor  # (C,), the mean patch, which holds what the whole view shares: its light, its domain
     centred: Tensor  # (N, C): each patch's object, less that
     colours: Tensor  # (N, 3), of that object
@@ -39,52 +41,46 @@ class Survey:
 class Evidence:
     """Logits for M concepts. The patches' are conditional on the concept being in the view."""
 
-    present: Tensor  # (M,)
+    opinions: Tensor  # (2, M): that the concept is present, by the head and by the best cosine alone
+    cosines: Tensor  # (M, N), of each patch to the exemplars' mean
     on_object: Tensor  # (M, N): the patch shows the concept
     box_right: Tensor  # (M, N): the patch's box is an instance of it
+
+    @property
+    def present(self) -> Tensor:
+        """The two opinions are trained apart. The plain one keeps the head honest about objects unlike its classes."""
+        return self.opinions.mean(0)
 
 
 class Detector(nn.Module):
     def __init__(self, channels: int = 384) -> None:
         super().__init__()
         self.box_head = BoxHead(channels)
+        self.plain = nn.Linear(COMPARISONS + FACTS, 1)
         self.embed = nn.Linear(CHANNELS, WIDTH)
         self.blocks = nn.ModuleList([_Block(), _Block()])
         self.patch_logits = nn.Linear(WIDTH, 2)
         self.presence = nn.Sequential(nn.Linear(2 * WIDTH, WIDTH), nn.GELU(), nn.Linear(WIDTH, 1))
 
-    def survey(self, view: Features, association: Association, boxes: tuple[Tensor, Tensor]) -> Survey:
-        """`boxes` is the box head's prediction for this view."""
+    def survey(self, view: Features, association: Association, xyxy: Tensor) -> Survey:
+        """`xyxy` is the box head's prediction for this view."""
         grid = association.unit_patches(view.patches)
-        xyxy, quality = boxes
         patches = association.whiten(grid.flatten(0, 1))
         cosines, inside = (patches @ patches.T).float(), cover(xyxy, *view.shape)
         pooling = torch.stack([inside * (cosines.clamp(min=0) + 0.05), (8 * (cosines - 1)).exp()])
         pooled = F.normalize((pooling @ patches).float(), dim=-1)
-        recalled, familiarity = association.memory(pooled)
-        attention = (view.attention.flatten().float() + 0.05).log() / 4
         sides, middles = xyxy[:, 2:] - xyxy[:, :2], (xyxy[:, 2:] + xyxy[:, :2]) / 2
         off_centre = ((cell_centres(*view.shape, xyxy.device) - middles) / sides).norm(dim=1).clamp(max=1)
-        cues = torch.stack([attention, quality, sides.log().sum(1) / 6, off_centre, cosines.mean(1), *familiarity], -1)
+        cues = torch.stack([sides.log().sum(1) / 6, off_centre, cosines.mean(1)], -1)
         centre = patches.mean(0)
         colours = (pooling[0] / pooling[0].sum(1, keepdim=True) @ view.colours.flatten(0, 1).float()).float()
         embedding = association.unit_embeddings(view.embedding)
-        return Survey(
-            view.shape,
-            embedding,
-            torch.cat([patches[None], pooled]),
-            recalled,
-            centre,
-            _less(pooled[0], centre),
-            colours,
-            xyxy,
-            cues,
-        )
+        vectors = torch.cat([patches[None], pooled])
+        return Survey(view.shape, embedding, vectors, centre, _less(pooled[0], centre), colours, xyxy, cues)
 
     def forward(self, survey: Survey, prompts: Prompts, setting: Setting) -> Evidence:
         weights, count = prompts.weights, len(survey.xyxy)
         direct = compare(survey.vectors.flatten(0, 1), prompts.means, weights)
-        recalled = compare(survey.recalled.flatten(0, 1), prompts.recalled, weights)
         matches = (prompts.parts @ survey.vectors[0].T).float()  # (M, K, parts, N)
         nearest = matches.amax(2)
         parts = torch.stack([(nearest * weights[..., None]).sum(1), nearest.amax(1)], -1)
@@ -103,7 +99,7 @@ class Detector(nn.Module):
             compare_measures((width + height) / 2, setting.log_sides),
         ]
         channels = [
-            *torch.cat([direct, recalled, in_place], 1).split(count, 1),
+            *torch.cat([direct, in_place], 1).split(count, 1),
             centred,
             parts,
             *measures,
@@ -115,7 +111,10 @@ class Detector(nn.Module):
             hidden = block(hidden, survey.shape)
         on_object, box_right = (2 * self.patch_logits(hidden).float() - 2).unbind(-1)
         pooled = torch.cat([hidden.amax(1), (on_object.softmax(1)[..., None] * hidden).sum(1)], -1)
-        return Evidence(2 * self.presence(pooled)[:, 0].float(), on_object, box_right)
+        cosines = direct[:, :count, 0]
+        best = direct.take_along_dim(cosines.argmax(1)[:, None, None], 1)[:, 0]
+        opinions = [2 * self.presence(pooled), 4 * self.plain(4 * torch.cat([best, prompts.facts], -1) - 2)]
+        return Evidence(torch.cat(opinions, 1).T.float(), cosines, on_object, box_right)
 
 
 def _less(vectors: Tensor, centre: Tensor) -> Tensor:

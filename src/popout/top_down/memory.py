@@ -1,8 +1,8 @@
 """Typical objects and backgrounds from training, as a yardstick for similarity.
 
-A cow resembles a horse, but it resembles the remembered cows more. Knowing that lets the heads explain look-alikes
+A cow resembles a horse, but it resembles the remembered cows more. Knowing that lets the head explain look-alikes
 away, also for a concept that the memory lacks. The memory holds no names, and training forgets whole classes at
-random, so the heads learn to rely on it only as far as query and exemplars are familiar.
+random, so the head learns to rely on it only as far as query and exemplars are familiar.
 """
 
 import torch

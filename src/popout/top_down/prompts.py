@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-FACTS = 4
+FACTS = 3
 COMPARISONS = 4  # channels from one call of `compare`
 
 Pair = tuple[Tensor, Tensor]  # unit vectors of K exemplars and of U >= 0 counter-examples: (M, K or U, C)
@@ -18,7 +18,8 @@ class Prompts:
 
     embeddings: Pair
     means: Pair
-    recalled: Pair
+    recalled: Pair  # what they call to mind
+    familiarity: Tensor  # (M,), how well the memory knows them
     parts: Tensor  # (M, K, PARTS, C)
     weights: Tensor  # (M, K), low for an exemplar unlike the rest
     facts: Tensor  # (M, FACTS)

@@ -23,6 +23,7 @@ from popout.top_down.query import Query, as_crops
 from popout.top_down.zoom import owned, plan_tiles, side
 
 OVERLAP = 0.5  # IoU above which two boxes are one instance
+COSINE_WEIGHT = 7  # in a box's logit
 TILE_BATCH = 8
 TINY = 0.065  # of the image's side: instances found this small, are looked at again with zoom
 CROWD = 25  # and so are this many instances
@@ -38,6 +39,7 @@ class _Sighting:
     edges: Edges
     score: float
     cells: np.ndarray  # (rows, columns), the probability that each shows the concept
+    cosines: np.ndarray  # (rows, columns), to the exemplars
     boxes: Boxes  # each cell's, in pixels of the image
 
     def scored_boxes(self) -> Boxes:
@@ -86,7 +88,9 @@ class Searcher:
         best = max(sightings, key=lambda sighting: sighting.score)
         boxes = fade_nested(vote(candidates, OVERLAP, threshold))
         boxes = boxes[boxes.scores >= threshold]
-        return Result(best.score, best.view.peak(best.cells), boxes, scene.raster.rgb, partial(_render, sightings))
+        return Result(
+            best.score, best.view.peak(best.cells * best.cosines), boxes, scene.raster.rgb, partial(_render, sightings)
+        )
 
     def _scan(self, scene: Scene, tiles: list[View], query: Query) -> list[_Sighting]:
         # Each tile is one more chance to be wrong, so each must be the surer.
@@ -102,15 +106,20 @@ class Searcher:
         survey = self._survey(scene, view)
         evidence = self.detector(survey, query.prompts, query.setting(scene, view))
         score = 0.0 if scene.is_blank(view) else (evidence.present - doubt).sigmoid().item()
-        cells, right = (logits[0].sigmoid().cpu().numpy() for logits in (evidence.on_object, evidence.box_right))
+        # The head rates all of an object alike. The plain cosine says which place and which box fit best.
+        cosines = evidence.cosines[0]
+        right = (evidence.box_right[0] + COSINE_WEIGHT * (cosines - cosines.max())).sigmoid().cpu().numpy()
+        cells, fit = (
+            grid.view(survey.shape).cpu().numpy() for grid in (evidence.on_object.sigmoid(), cosines.clamp(min=0.01))
+        )
         boxes = Boxes(view.to_pixels(survey.xyxy.cpu().numpy(), survey.shape), right)
-        return _Sighting(view, scene.edges(view), score, cells.reshape(survey.shape), boxes)
+        return _Sighting(view, scene.edges(view), score, cells, fit, boxes)
 
     def _survey(self, scene: Scene, view: View) -> Survey:
         features = scene.features(view)
 
-        def boxes() -> tuple[Tensor, Tensor]:
-            return self.detector.box_head.predict(self.association.unit_patches(features.patches))
+        def boxes() -> Tensor:
+            return self.detector.box_head.predict(self.association.unit_patches(features.patches))[0]
 
         def survey() -> Survey:
             predicted = scene.derived(("boxes", view), boxes)

@@ -31,7 +31,7 @@ class Course:
 
     episodes: Episodes
     lessons: list[SceneLesson]
-    predicted: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)  # by the box head, once for each scene
+    predicted: dict[str, Tensor] = field(default_factory=dict)  # by the box head, once for each scene
 
     @torch.no_grad()
     def describe(self, association: Association) -> None:
@@ -86,9 +86,7 @@ def train_background(heads: TopDown, courses: list[Course], epochs: float, rate:
         return dict(zip(("presence", "saliency", "box"), terms, strict=True))
 
     trained = [value for name, value in heads.detector.named_parameters() if not name.startswith("box_head.")]
-    curves = optimise("background", trained, losses, epochs * len(taught) / SCENES, rate)
-    heads.association.memory.forget(0)
-    return curves
+    return optimise("background", trained, losses, epochs * len(taught) / SCENES, rate)
 
 
 def _asked(course: Course, lesson: SceneLesson) -> tuple[list[str], list[str]]:
@@ -104,9 +102,8 @@ def _scene_losses(heads: TopDown, course: Course, lesson: SceneLesson) -> Tensor
     view, (like, unlike), (present, asked) = episodes.scenes[lesson.key], episodes.counts(), _asked(course, lesson)
     if lesson.key not in course.predicted:
         with torch.no_grad():
-            course.predicted[lesson.key] = detector.box_head.predict(association.unit_patches(view.patches))
+            course.predicted[lesson.key] = detector.box_head.predict(association.unit_patches(view.patches))[0]
     rivals = [_rival(label, present, episodes) for label in asked] if unlike else asked
-    association.memory.forget(episodes.forgotten_share())
     with torch.no_grad():
         concepts = course.concepts(
             association,
@@ -120,13 +117,13 @@ def _scene_losses(heads: TopDown, course: Course, lesson: SceneLesson) -> Tensor
     there = (torch.arange(len(asked), device=device) < len(present)).float()
     presence = (
         F.binary_cross_entropy_with_logits(
-            evidence.present, there, there + ABSENT_WEIGHT * (1 - there), reduction="sum"
+            evidence.opinions, there.expand(2, -1), there + ABSENT_WEIGHT * (1 - there), reduction="sum"
         )
         / 4
     )
     on_object = box_right = 0 * presence
     for i, label in enumerate(present):
-        mask, mask_weights, right, box_weights = _targets(lesson, label, course.predicted[lesson.key][0])
+        mask, mask_weights, right, box_weights = _targets(lesson, label, course.predicted[lesson.key])
         on_object = on_object + F.binary_cross_entropy_with_logits(evidence.on_object[i], mask, mask_weights)
         box_right = box_right + F.binary_cross_entropy_with_logits(evidence.box_right[i], right, box_weights)
     return torch.stack([presence, on_object, box_right])

@@ -143,7 +143,6 @@ def _identify(model: Model, scene: Scene, record: Record, searches: list[Search]
 
 def draw_examples(model: Model, protocol: Protocol, corpus: list[Record], out: Path) -> None:
     """The same few images in every run, so that runs can be compared by eye."""
-    out.mkdir()
     for number, record in enumerate((protocol.images or corpus)[:PICTURES]):
         scene, labels = model.encode(record.path), {instance.label for instance in record.instances or []}
         answers = {"discover": ("discover", model.discover(scene))}

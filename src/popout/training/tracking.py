@@ -70,7 +70,8 @@ class Tracker:
         if self.client.get_experiment_by_name(EXPERIMENT) is None:
             # Beside the database, whichever workspace happens to be the first to use it.
             beside = Path(uri.removeprefix("sqlite:///")).resolve().parent / "mlruns" / EXPERIMENT
-            self.client.create_experiment(EXPERIMENT, beside.as_uri() if uri.startswith("sqlite:///") else None)
+            kind = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens its view for language models
+            self.client.create_experiment(EXPERIMENT, beside.as_uri() if uri.startswith("sqlite:///") else None, kind)
         self.mlflow.set_experiment(EXPERIMENT)
 
     def register(self, trial: Trial, measure: Callable[[str], Figures]) -> Outcome:
