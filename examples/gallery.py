@@ -14,16 +14,16 @@ PANEL = (480, 360)
 
 def draw_gallery(out: Path) -> None:
     model = popout.load()
-    photographs = (data.coins(), data.coffee(), data.astronaut(), data.chelsea(), data.camera())
-    coins, coffee, astronaut, cat, cameraman = (Image.fromarray(pixels).convert("RGB") for pixels in photographs)
-    coin_box = (181, 104, 228, 146)
+    photographs = (data.coins(), data.coffee(), data.astronaut(), data.chelsea(), data.rocket())
+    coins, coffee, astronaut, cat, launch = (Image.fromarray(pixels).convert("RGB") for pixels in photographs)
+    coin_box, rocket = (181, 104, 228, 146), launch.crop((300, 120, 345, 410))
     coin = model.concept([(coins, coin_box)])
     answers = {
         "coins": ("find: one coin marked, in blue", _marked(model.find(coins, coin).draw(), coin_box)),
         "not_here": ("find: no such coin here", model.find(cat, coin).draw()),
-        "person": (
-            "find: like the inset",
-            _with_inset(model.find(cameraman, model.concept([astronaut])).draw(), astronaut),
+        "rocket": (
+            "find: a rocket, like the one in the inset",
+            _with_inset(model.find(astronaut, model.concept([rocket])).draw(), rocket),
         ),
         "discover": ("discover: no examples at all", model.discover(coffee).draw()),
     }
@@ -42,8 +42,8 @@ def _marked(picture: Image.Image, box: tuple[int, int, int, int]) -> Image.Image
 
 
 def _with_inset(picture: Image.Image, exemplar: Image.Image) -> Image.Image:
-    inset = ImageOps.expand(ImageOps.contain(exemplar, (120, 120)), 3, (60, 140, 255))
-    picture.paste(inset, (picture.width - inset.width, 0))
+    inset = ImageOps.expand(ImageOps.contain(exemplar, (220, 220)), 3, (60, 140, 255))
+    picture.paste(inset, (0, 0))
     return picture
 
 
