@@ -21,7 +21,9 @@ if __name__ == "__main__":
     images, model = list_images([Path(sys.argv[1])])[:34], popout.load(device="cpu")
     concept, dtype = model.concept(images[:4]), fastest_dtype(model.device)
     peers = {
-        kind: OwlViTVisionModel.from_pretrained("google/owlvit-base-patch32", dtype=dtype, attn_implementation=kind)
+        kind: OwlViTVisionModel.from_pretrained(
+            "google/owlvit-base-patch32", dtype=dtype, attn_implementation=kind, use_kernels=False
+        )
         for kind in ("eager", "sdpa")
     }
     times: dict[str, list[float]] = {name: [] for name in ("popout", *peers)}

@@ -34,6 +34,8 @@ def time_library(images: list[Path], scratch: Path) -> None:
     model = popout.load()
     concepts = [model.concept(images[i : i + 4]) for i in range(20)]
     concepts[0].save(scratch / "four.concept")
+    for image in images:  # the first image of each shape pays for setting up its kernels
+        model.discover(image)
     report("`find`", lambda image: model.find(image, concepts[0]), images)
     report("`find`, with the full-size map", lambda image: model.find(image, concepts[0]).saliency, images)
     report(
