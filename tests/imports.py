@@ -13,13 +13,12 @@ def file_of(module):
     return None
 
 
-def imported_files(file, lazy=False):
-    """With `lazy`, also through the imports inside functions."""
+def imported_files(file):
+    """Imports inside functions are not followed."""
     found, waiting = set(), [file]
     while waiting:
         if (file := waiting.pop()) and file not in found:
             found.add(file)
-            tree = ast.parse(file.read_text())
-            nodes = ast.walk(tree) if lazy else tree.body
+            nodes = ast.parse(file.read_text()).body
             waiting += [file_of(node.module) for node in nodes if isinstance(node, ast.ImportFrom)]
     return {str(file.relative_to(ROOT)) for file in found}
