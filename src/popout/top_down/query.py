@@ -28,9 +28,9 @@ class Query:
     @classmethod
     def of(cls, concept: Concept, association: Association, encoder: Encoder) -> "Query":
         exemplars, counts = concept.like + concept.unlike, [len(concept.like), len(concept.unlike)]
-        crops = [Scene(exemplar.crop, encoder) for exemplar in exemplars]
-        described = association.describe(as_crops(crops))
-        in_place, colours = association.appearance(as_crops(crops))
+        crops = as_crops([Scene(exemplar.crop, encoder) for exemplar in exemplars])
+        described = association.describe(crops)
+        in_place, colours = association.appearance(crops)
         scenes: dict[bytes, Scene] = {}  # boxes on one image share its encoding
         for i, context in enumerate(exemplar.context for exemplar in exemplars):
             if context:

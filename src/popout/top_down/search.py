@@ -25,7 +25,7 @@ from popout.top_down.zoom import owned, plan_tiles, side
 OVERLAP = 0.5  # IoU above which two boxes are one instance
 COSINE_WEIGHT = 7  # in a box's logit
 TILE_BATCH = 8
-TINY = 0.065  # of the image's side: instances found this small, are looked at again with zoom
+TINY = 0.065  # of the image's side: instances found this small are looked at again with zoom
 CROWD = 25  # and so are this many instances
 LARGE = 2.5  # times the expected side: instances this large are left to the whole view
 FAINT = 1e-3  # boxes below it take no part in a tiled search

@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image
@@ -17,7 +18,8 @@ Source = tuple[str, Box]  # an image's path, and a box on it
 
 
 def cropped(sources: list[Source]) -> list[Image.Image]:
-    return [read_image(path).rgb.crop(whole_pixels(box)) for path, box in sources]
+    read = lru_cache(1)(read_image)  # boxes on one image come in a row
+    return [read(path).rgb.crop(whole_pixels(box)) for path, box in sources]
 
 
 @dataclass(frozen=True)
