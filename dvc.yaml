@@ -52,8 +52,7 @@ stages:
       data/dataset.json,
       pipelines/encode.py, pipelines/settings.py, pipelines/stage.py, src/popout/encoders, src/popout/errors.py,
       src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/progress.py,
-      src/popout/prototypes.py, src/popout/top_down/association.py, src/popout/top_down/memory.py,
-      src/popout/top_down/prompts.py, src/popout/training/dataset.py, src/popout/training/feature_store.py,
+      src/popout/top_down/crops.py, src/popout/training/dataset.py, src/popout/training/feature_store.py,
     ]
     outs: [data/features]
 
@@ -61,40 +60,28 @@ stages:
     cmd: ${run}.index
     params: [index]
     deps: [
-      data/features,
-      pipelines/index.py, pipelines/settings.py, pipelines/stage.py, src/popout/bottom_up/corpus.py,
-      src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
-      src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
-      src/popout/labels/entry.py, src/popout/progress.py, src/popout/prototypes.py, src/popout/top_down/association.py,
-      src/popout/top_down/memory.py, src/popout/top_down/prompts.py, src/popout/training/dataset.py,
-      src/popout/training/feature_store.py,
+      data/dataset.json, data/start,
+      pipelines/corpus.py, pipelines/index.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/bottom_up/corpus.py, src/popout/bottom_up/fixtures.py, src/popout/bottom_up/regions.py,
+      src/popout/bottom_up/saliency.py, src/popout/bottom_up/space.py, src/popout/boxes.py, src/popout/edges.py,
+      src/popout/encoders, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
+      src/popout/indexing/build.py, src/popout/indexing/studies.py, src/popout/indexing/teacher.py,
+      src/popout/labels/entry.py, src/popout/manifest.py, src/popout/progress.py, src/popout/prototypes.py,
+      src/popout/training/dataset.py,
     ]
     outs: [data/index]
 
-  teach:
-    cmd: ${run}.teach
-    params: [teach]
-    deps: [
-      data/dataset.json,
-      pipelines/settings.py, pipelines/stage.py, pipelines/teach.py, src/popout/encoders, src/popout/errors.py,
-      src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/progress.py,
-      src/popout/training/dataset.py, src/popout/training/teacher.py,
-    ]
-    outs: [data/guesses]
-
   self_train:
     cmd: ${run}.self_train
-    params: [seed, self_train]
+    params: [seed, index.sample, self_train]
     deps: [
-      data/features, data/index, data/guesses, data/start,
-      pipelines/self_train.py, pipelines/settings.py, pipelines/stage.py, src/popout/bottom_up, src/popout/box_head.py,
-      src/popout/boxes.py, src/popout/edges.py, src/popout/encoders/encoder.py, src/popout/encoders/grid.py,
-      src/popout/encoders/vit.py, src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py,
-      src/popout/images.py, src/popout/labels/entry.py, src/popout/manifest.py, src/popout/progress.py,
-      src/popout/prototypes.py, src/popout/result.py, src/popout/scene.py, src/popout/top_down/association.py,
-      src/popout/top_down/memory.py, src/popout/top_down/prompts.py, src/popout/training/box_training.py,
-      src/popout/training/dataset.py, src/popout/training/feature_store.py, src/popout/training/loop.py,
-      src/popout/training/self_training.py,
+      data/dataset.json, data/index, data/start,
+      pipelines/corpus.py, pipelines/self_train.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/bottom_up/corpus.py, src/popout/bottom_up/regions.py, src/popout/bottom_up/saliency.py,
+      src/popout/bottom_up/space.py, src/popout/boxes.py, src/popout/edges.py, src/popout/encoders,
+      src/popout/errors.py, src/popout/files.py, src/popout/images.py, src/popout/indexing/self_training.py,
+      src/popout/indexing/studies.py, src/popout/indexing/teacher.py, src/popout/labels/entry.py, src/popout/loop.py,
+      src/popout/manifest.py, src/popout/progress.py, src/popout/prototypes.py, src/popout/training/dataset.py,
     ]
     outs: [data/discovery]
 
@@ -105,8 +92,7 @@ stages:
       data/dataset.json,
       pipelines/crop.py, pipelines/settings.py, pipelines/stage.py, src/popout/boxes.py, src/popout/encoders,
       src/popout/errors.py, src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py,
-      src/popout/progress.py, src/popout/prototypes.py, src/popout/top_down/association.py,
-      src/popout/top_down/memory.py, src/popout/top_down/prompts.py, src/popout/training/crops.py,
+      src/popout/progress.py, src/popout/top_down/crops.py, src/popout/training/crops.py,
       src/popout/training/dataset.py, src/popout/training/feature_store.py, src/popout/training/jitter.py,
     ]
     outs: [data/crops]
@@ -118,12 +104,24 @@ stages:
       data/dataset.json,
       pipelines/compose.py, pipelines/settings.py, pipelines/stage.py, src/popout/boxes.py, src/popout/encoders,
       src/popout/errors.py, src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py,
-      src/popout/progress.py, src/popout/prototypes.py, src/popout/top_down/association.py,
-      src/popout/top_down/memory.py, src/popout/top_down/prompts.py, src/popout/training/collage.py,
+      src/popout/progress.py, src/popout/top_down/crops.py, src/popout/training/collage.py,
       src/popout/training/crops.py, src/popout/training/dataset.py, src/popout/training/feature_store.py,
       src/popout/training/jitter.py,
     ]
     outs: [data/composed]
+
+  mine:
+    cmd: ${run}.mine
+    params: [mine]
+    deps: [
+      data/dataset.json, data/features,
+      pipelines/mine.py, pipelines/settings.py, pipelines/stage.py, src/popout/boxes.py, src/popout/encoders,
+      src/popout/errors.py, src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py,
+      src/popout/progress.py, src/popout/prototypes.py, src/popout/top_down/crops.py, src/popout/training/crops.py,
+      src/popout/training/dataset.py, src/popout/training/feature_store.py, src/popout/training/jitter.py,
+      src/popout/training/mining.py,
+    ]
+    outs: [data/mined]
 
   train_association:
     cmd: ${run}.train_association
@@ -133,11 +131,12 @@ stages:
       pipelines/settings.py, pipelines/stage.py, pipelines/train_association.py, src/popout/box_head.py,
       src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
       src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
-      src/popout/labels/entry.py, src/popout/manifest.py, src/popout/progress.py, src/popout/prototypes.py,
-      src/popout/top_down/association.py, src/popout/top_down/detector.py, src/popout/top_down/heads.py,
-      src/popout/top_down/memory.py, src/popout/top_down/prompts.py, src/popout/training/association_stage.py,
+      src/popout/labels/entry.py, src/popout/loop.py, src/popout/manifest.py, src/popout/progress.py,
+      src/popout/prototypes.py, src/popout/top_down/association.py, src/popout/top_down/crops.py,
+      src/popout/top_down/detector.py, src/popout/top_down/heads.py, src/popout/top_down/kinds.py,
+      src/popout/top_down/prompts.py, src/popout/top_down/refiner.py, src/popout/training/association_stage.py,
       src/popout/training/dataset.py, src/popout/training/episodes.py, src/popout/training/feature_store.py,
-      src/popout/training/loop.py,
+      src/popout/training/probe.py,
     ]
     outs: [data/association]
 
@@ -145,15 +144,17 @@ stages:
     cmd: ${run}.train_background
     params: [seed, train_background]
     deps: [
-      data/dataset.json, data/composed, data/crops, data/features, data/association,
+      data/dataset.json, data/composed, data/mined, data/crops, data/features, data/association,
       pipelines/settings.py, pipelines/stage.py, pipelines/train_background.py, src/popout/box_head.py,
       src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
       src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
-      src/popout/labels/entry.py, src/popout/progress.py, src/popout/prototypes.py, src/popout/top_down/association.py,
-      src/popout/top_down/detector.py, src/popout/top_down/heads.py, src/popout/top_down/memory.py,
-      src/popout/top_down/prompts.py, src/popout/training/background_stage.py, src/popout/training/box_training.py,
-      src/popout/training/dataset.py, src/popout/training/episodes.py, src/popout/training/feature_store.py,
-      src/popout/training/loop.py, src/popout/training/scene_lessons.py,
+      src/popout/labels/entry.py, src/popout/loop.py, src/popout/progress.py, src/popout/prototypes.py,
+      src/popout/top_down/association.py, src/popout/top_down/crops.py, src/popout/top_down/detector.py,
+      src/popout/top_down/heads.py, src/popout/top_down/kinds.py, src/popout/top_down/prompts.py,
+      src/popout/top_down/refiner.py, src/popout/training/background_stage.py, src/popout/training/box_training.py,
+      src/popout/training/course.py, src/popout/training/dataset.py, src/popout/training/episodes.py,
+      src/popout/training/feature_store.py, src/popout/training/hardships.py, src/popout/training/probe.py,
+      src/popout/training/scene_lessons.py,
     ]
     outs: [data/background]
 
@@ -195,10 +196,10 @@ stages:
       src/popout/boxes.py, src/popout/concept.py, src/popout/drawing.py, src/popout/edges.py,
       src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
       src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
-      src/popout/labels/entry.py, src/popout/manifest.py, src/popout/model.py, src/popout/options.py,
-      src/popout/progress.py, src/popout/prototypes.py, src/popout/registry.py, src/popout/result.py,
-      src/popout/scene.py, src/popout/top_down, src/popout/training/dataset.py, src/popout/training/evaluation.py,
-      src/popout/training/loop.py, src/popout/training/metrics.py, src/popout/training/protocol.py,
+      src/popout/labels/entry.py, src/popout/loop.py, src/popout/manifest.py, src/popout/model.py,
+      src/popout/options.py, src/popout/progress.py, src/popout/prototypes.py, src/popout/registry.py,
+      src/popout/result.py, src/popout/scene.py, src/popout/top_down, src/popout/training/dataset.py,
+      src/popout/training/evaluation.py, src/popout/training/metrics.py, src/popout/training/protocol.py,
       src/popout/training/tracking.py,
     ]
     outs: [data/champion]

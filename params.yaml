@@ -28,17 +28,17 @@ crop:
 compose:
   families: 10  # of four scenes each, crowded with small pasted things
 
+mine:
+  classes: 120  # at most, of parts and other things that no label names
+  share: 0.3    # of the training images that are taught with them too
+
 index:
   prototypes: 12  # patches kept for each corpus image
-  dimensions: 128
-
-teach:
-  edge_threshold: 0.2  # the cosine above which the normalised cut links two patches
+  sample: 1000    # corpus images that are kept whole, to train on
 
 self_train:
-  epochs: 4
-  box_epochs: 5
-  learning_rate: 0.0003
+  epochs: 2  # in each round
+  learning_rate: 0.001
 
 train_association:
   epochs: 6

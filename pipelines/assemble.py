@@ -9,7 +9,7 @@ from popout.manifest import BOTTOM_UP_FILE, TOP_DOWN_FILE, Manifest
 
 
 def main(settings: Settings) -> None:
-    parts = {file.name: file for file in (DATA / "index").iterdir()}
+    parts = {file.name: file for file in (DATA / "index/corpus").iterdir()}
     parts |= {BOTTOM_UP_FILE: DATA / "discovery" / WEIGHTS, TOP_DOWN_FILE: DATA / "background" / WEIGHTS}
     with output("model") as out:
         for name, file in parts.items():

@@ -1,4 +1,4 @@
-"""Encode each training and corpus image as a scene."""
+"""Encode each labelled training image as a scene."""
 
 from pipelines.settings import Settings
 from pipelines.stage import CACHE, DATASET, output, run
@@ -12,7 +12,7 @@ from popout.training.feature_store import SceneStore
 def main(settings: Settings) -> None:
     encoder = CachedEncoder(DINOV2, choose_device("auto"), CACHE)
     with output("features") as out:
-        SceneStore(out, encoder.device).encode(Dataset.load(DATASET).corpus(), encoder)
+        SceneStore(out, encoder.device).encode(Dataset.load(DATASET).training(), encoder)
 
 
 if __name__ == "__main__":

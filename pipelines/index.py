@@ -1,21 +1,23 @@
-"""Build the corpus index."""
+"""Build the corpus index, as `popout index` does."""
 
-import torch
+from safetensors.torch import save_file
 
+from pipelines.corpus import SPACE, open_corpus
 from pipelines.settings import Settings
-from pipelines.stage import DATA, output, run
-from popout.bottom_up.corpus import Corpus
-from popout.training.feature_store import SceneStore
-
-SAMPLE = 500  # images that give the statistics
+from pipelines.stage import output, run
+from popout.indexing.build import fit_space, write_corpus
 
 
 def main(settings: Settings) -> None:
-    scenes = SceneStore(DATA / "features", torch.device("cpu"))
-    keys = scenes.keys()  # hashes in order, so the first few are a fair sample
-    sample, views = [scenes[key] for key in keys[:SAMPLE]], (scenes[key] for key in keys)
+    studies, head = open_corpus(settings)
+    sample = studies.sample(settings.index.sample)
+    if settings.start.weights == "none":
+        fit_space(head.space, sample)
     with output("index") as out:
-        Corpus.build(sample, views, settings.index.prototypes, settings.index.dimensions).save(out)
+        save_file(head.space.state_dict(), out / SPACE)
+        (out / "corpus").mkdir()
+        write_corpus(studies, sample, head.space, settings.index.prototypes, out / "corpus")
+    studies.keep_only(sample)
 
 
 if __name__ == "__main__":

@@ -9,11 +9,11 @@ import shutil
 
 from pipelines.settings import Settings
 from pipelines.stage import CURVES, DATA, DATASET, METRICS, output, run, write_json
+from popout.loop import Curves
 from popout.model import load
 from popout.registry import fetch
 from popout.training.dataset import Dataset
 from popout.training.evaluation import evaluate
-from popout.training.loop import Curves
 from popout.training.protocol import Protocol
 from popout.training.tracking import Tracker, Trial, flatten
 

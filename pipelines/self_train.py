@@ -1,29 +1,22 @@
-"""Train the bottom-up half, with no labels."""
+"""Train the bottom-up head with no labels, as `popout index` does."""
 
 from safetensors.torch import load_file, save_file
 
+from pipelines.corpus import SPACE, open_corpus
 from pipelines.settings import Settings
 from pipelines.stage import CURVES, DATA, WEIGHTS, output, run, write_json
-from popout.bottom_up.corpus import Corpus
-from popout.bottom_up.discovery import BottomUp
-from popout.encoders.encoder import choose_device
-from popout.manifest import BOTTOM_UP_FILE
-from popout.training.feature_store import SceneStore
-from popout.training.loop import seeded
-from popout.training.self_training import self_train
+from popout.indexing.self_training import self_train
+from popout.loop import seeded
 
 
 def main(settings: Settings) -> None:
-    own, random, device = settings.self_train, seeded(settings.seed), choose_device("auto")
-    half = BottomUp(Corpus.load(DATA / "index", device))
-    if settings.start.weights == "bundled":  # its heads, but not what it knows of its own corpus
-        half.load_state_dict(load_file(DATA / "start" / BOTTOM_UP_FILE) | {"objectness": half.objectness})
-    scenes, guesses = SceneStore(DATA / "features", device), load_file(DATA / "guesses/masks.safetensors", str(device))
+    own, random = settings.self_train, seeded(settings.seed)
+    studies, head = open_corpus(settings)
+    head.space.load_state_dict(load_file(DATA / "index" / SPACE))
     with output("discovery") as out:
-        write_json(
-            out / CURVES, self_train(half, scenes, guesses, own.epochs, own.box_epochs, own.learning_rate, random)
-        )
-        save_file(half.state_dict(), out / WEIGHTS)
+        sample = studies.sample(settings.index.sample)
+        write_json(out / CURVES, self_train(head, sample, own.epochs, own.learning_rate, random))
+        save_file(head.state_dict(), out / WEIGHTS)
 
 
 if __name__ == "__main__":

@@ -63,11 +63,12 @@ class Compose(Section):
 
 class Index(Section):
     prototypes: PositiveInt
-    dimensions: Annotated[int, Field(ge=1, le=384)]
+    sample: PositiveInt
 
 
-class Teach(Section):
-    edge_threshold: Share
+class Mine(Section):
+    classes: NonNegativeInt
+    share: Share
 
 
 class Training(Section):
@@ -96,9 +97,9 @@ class Settings(Section):
     start: Start
     crop: Crop
     compose: Compose
+    mine: Mine
     index: Index
-    teach: Teach
-    self_train: TrainingWithBoxes
+    self_train: Training
     train_association: Training
     train_background: TrainingWithBoxes
     evaluate: Evaluate

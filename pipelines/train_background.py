@@ -5,33 +5,35 @@ from safetensors.torch import load_file, save_file
 from pipelines.settings import Settings
 from pipelines.stage import CURVES, DATA, DATASET, WEIGHTS, output, run, write_json
 from popout.encoders.encoder import choose_device
+from popout.loop import seeded
 from popout.top_down.heads import TopDown
-from popout.training.background_stage import Course, train_background, train_boxes
+from popout.training.background_stage import train_background, train_boxes
+from popout.training.course import Course
 from popout.training.dataset import Dataset
-from popout.training.episodes import Episodes
-from popout.training.loop import seeded
-from popout.training.scene_lessons import composed_lessons, photograph_lessons
-
-COMPOSED = DATA / "composed"
+from popout.training.episodes import Episodes, Source
+from popout.training.feature_store import CropStore, SceneStore
+from popout.training.scene_lessons import masked_lessons, photograph_lessons
 
 
 def main(settings: Settings) -> None:
     own, random, device = settings.train_background, seeded(settings.seed), choose_device("auto")
-    photographs, composed = Episodes.open(DATA, device, random), Episodes.open(COMPOSED, device, random, composed=True)
+    photographs = Episodes(SceneStore(DATA / "features", device), CropStore(DATA / "crops", device), random)
     heads, curves = TopDown().to(device), {}
+
+    def made(source: Source, scenes: SceneStore) -> list[Course]:
+        episodes = Episodes(scenes, CropStore(DATA / source / "crops", device), random, source)
+        lessons = masked_lessons(Dataset.load(DATA / source / DATASET.name).records, scenes)
+        return [Course(episodes, lessons)] if episodes.classes else []
+
     with output("background") as out:
         if photographs.classes:
             heads.load_state_dict(load_file(DATA / "association" / WEIGHTS))
-            courses = [
-                Course(
-                    photographs,
-                    photograph_lessons(Dataset.load(DATASET).training(), photographs.scenes, heads.association),
-                ),
-                Course(composed, composed_lessons(Dataset.load(COMPOSED / DATASET.name).records, composed.scenes)),
-            ]
-            courses = [course for course in courses if course.episodes.classes]
-            curves = train_boxes(heads, courses, own.box_epochs, own.learning_rate)
-            curves |= train_background(heads, courses, own.epochs, own.learning_rate)
+            lessons = photograph_lessons(Dataset.load(DATASET).training(), photographs, heads.association)
+            courses = [Course(photographs, lessons), *made("composed", SceneStore(DATA / "composed/features", device))]
+            curves = train_boxes(heads, courses, own.box_epochs, own.learning_rate)  # mined parts would split wholes
+            curves |= train_background(
+                heads, courses + made("mined", photographs.scenes), own.epochs, own.learning_rate
+            )
             save_file(heads.state_dict(), out / WEIGHTS)
         write_json(out / CURVES, curves)
 

@@ -1,7 +1,4 @@
-"""A head with which each patch predicts the box of the object that it belongs to. It knows no concepts.
-
-Each half of a model has its own: `find`'s learns from labelled boxes, `discover`'s from its own saliency.
-"""
+"""A head with which each patch predicts the box of the object that it belongs to. It knows no concepts."""
 
 import torch
 from torch import Tensor, nn
@@ -21,12 +18,11 @@ class BoxHead(nn.Module):
         self.neighbours = nn.Conv2d(WIDTH, WIDTH, 3, padding=1, groups=WIDTH)
         self.mix = _mlp(WIDTH, WIDTH)
         self.rounds = nn.ModuleList(_Round() for _ in range(ROUNDS))
-        self.quality = _mlp(WIDTH, 1)
 
-    def forward(self, patches: Tensor, asked: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def forward(self, patches: Tensor, binding: Tensor, asked: Tensor | None = None) -> Tensor:
         """From unit `patches` (B, rows, columns, C), for the Q cells `asked` (B, Q), by default all of them.
 
-        Returns each round's xyxy in cells (ROUNDS, B, Q, 4), and the logit of the last one's expected IoU (B, Q).
+        `binding` is those cells' (B, 2, Q, N). Returns each round's xyxy in cells (ROUNDS, B, Q, 4).
         """
         count, rows, columns, channels = patches.shape
         cells = self.embed(patches * channels**0.5)
@@ -38,34 +34,40 @@ class BoxHead(nn.Module):
         state, own = cells.take_along_dim(asked[..., None], 1), places[asked]
         centre, size, rounds = own, torch.full_like(own, START_SIZE), []
         for refine in self.rounds:
-            state, change = refine(state, cells, asked, places, extent, centre, size)
+            state, change = refine(state, cells, binding, asked, places, extent, centre, size)
             centre, size = centre + change[..., :2] * size, size * change[..., 2:].clamp(-3, 3).exp()
             rounds.append(torch.cat([centre - size / 2, centre + size / 2], -1))
             centre, size = centre.detach(), size.detach().clamp(0.5, 100)
-        return torch.stack(rounds), self.quality(state)[..., 0]
+        return torch.stack(rounds)
 
-    def predict(self, patches: Tensor) -> tuple[Tensor, Tensor]:
-        """For one grid (rows, columns, C): each cell's xyxy inside the grid (N, 4), and its expected IoU (N,)."""
-        rounds, quality = self(patches[None])
-        extent = patches.new_tensor([patches.shape[1], patches.shape[0]])
-        near = rounds[-1, 0, :, :2].clamp(min=0).minimum(extent - 0.25)
-        return torch.cat([near, rounds[-1, 0, :, 2:].minimum(extent).maximum(near + 0.25)], -1), quality[0].sigmoid()
+    def predict(self, patches: Tensor, binding: Tensor) -> Tensor:
+        """For one grid (rows, columns, C): each cell's xyxy inside the grid (N, 4)."""
+        return clipped(self(patches[None], binding[None])[-1, 0], *patches.shape[:2])
 
 
 class _Round(nn.Module):
-    """Attend to like patches in and near the current box, then move the box by where they lie and how they spread."""
+    """Attend to like and bound patches near the current box, then move it by where they lie and how they spread."""
 
     def __init__(self) -> None:
         super().__init__()
         self.key_value = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 2 * HEADS * CONTENT))
         self.query = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, HEADS * CONTENT))
         self.reach = nn.Parameter(torch.linspace(-1, 1.5, HEADS).view(HEADS, 1, 1))
+        self.bond = nn.Parameter(torch.tensor([[0.0, 0], [0.2, 1], [0.6, 1]]))
         self.read = nn.Linear(HEADS * (CONTENT + 4) + 8, WIDTH)
         self.mix = _mlp(WIDTH, WIDTH)
         self.change = _mlp(WIDTH, 4)
 
     def forward(
-        self, state: Tensor, cells: Tensor, asked: Tensor, places: Tensor, extent: Tensor, centre: Tensor, size: Tensor
+        self,
+        state: Tensor,
+        cells: Tensor,
+        binding: Tensor,
+        asked: Tensor,
+        places: Tensor,
+        extent: Tensor,
+        centre: Tensor,
+        size: Tensor,
     ) -> tuple[Tensor, Tensor]:
         key, value = self.key_value(cells).unflatten(-1, (2, HEADS, CONTENT)).permute(2, 0, 3, 1, 4)
         # A patch asks with its own key, so "like me" works for objects that training never showed.
@@ -73,14 +75,14 @@ class _Round(nn.Module):
             -1, (HEADS, CONTENT)
         ).transpose(1, 2)
         # A Gaussian about the box is a dot product with (x, y, x^2, y^2), and the attended mean of those four
-        # gives the centre and spread. One fused attention call therefore does it all.
+        # gives the centre and spread.
         offsets, middle, scale = places - extent / 2, (centre - extent / 2)[:, None], size[:, None]
         powers = torch.cat([offsets, offsets**2], -1).expand(*key.shape[:3], 4)
         sharpness = self.reach.exp() / scale**2
         query = torch.cat([query * 0.4, 2 * sharpness * middle, -sharpness], -1)
-        seen = F.scaled_dot_product_attention(
-            query, torch.cat([key, powers], -1), torch.cat([value, powers], -1), scale=1
-        )
+        bonds = (3 * self.bond @ binding.flatten(2)).unflatten(2, binding.shape[2:])
+        key, value = (torch.cat([part, powers], -1) for part in (key, value))
+        seen = F.scaled_dot_product_attention(query, key, value, bonds, scale=1)
         content, mean, square = seen.split([CONTENT, 2, 2], -1)
         spread = ((square - mean**2).clamp(min=0) + 0.1).sqrt()
         seen = torch.cat([content, 4 * (mean - middle) / scale, 2 * (3.5 * spread / scale).log()], -1)
@@ -95,9 +97,34 @@ def _mlp(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.LayerNorm(inputs), nn.Linear(inputs, WIDTH), nn.GELU(), nn.Linear(WIDTH, outputs))
 
 
+def clipped(xyxy: Tensor, rows: int, columns: int) -> Tensor:
+    """Inside the grid, and not empty."""
+    extent = xyxy.new_tensor([columns, rows])
+    near = xyxy[:, :2].clamp(min=0).minimum(extent - 0.25)
+    return torch.cat([near, xyxy[:, 2:].minimum(extent).maximum(near + 0.25)], -1)
+
+
 def cover(xyxy: Tensor, rows: int, columns: int) -> Tensor:
     """The share of each cell that each box covers: (M, 4) xyxy in cells to (M, rows * columns)."""
     x, y = torch.arange(columns, device=xyxy.device), torch.arange(rows, device=xyxy.device)
     across = (xyxy[:, 2:3].minimum(x + 1) - xyxy[:, 0:1].maximum(x)).clamp(min=0)
     down = (xyxy[:, 3:4].minimum(y + 1) - xyxy[:, 1:2].maximum(y)).clamp(min=0)
     return (down[:, :, None] * across[:, None]).flatten(1)
+
+
+def paired_iou(a: Tensor, b: Tensor) -> Tensor:
+    """Of xyxy boxes that broadcast together."""
+    shared, union = _shared_and_union(a, b)
+    return shared / union
+
+
+def generalised_iou(a: Tensor, b: Tensor) -> Tensor:
+    """It still has a slope when the boxes are apart."""
+    shared, union = _shared_and_union(a, b)
+    return shared / union - 1 + union / (a[..., 2:].maximum(b[..., 2:]) - a[..., :2].minimum(b[..., :2])).prod(-1)
+
+
+def _shared_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    (ax0, ay0, ax1, ay1), (bx0, by0, bx1, by1) = (box.movedim(-1, 0).contiguous() for box in (a, b))
+    shared = (ax1.minimum(bx1) - ax0.maximum(bx0)).clamp(min=0) * (ay1.minimum(by1) - ay0.maximum(by0)).clamp(min=0)
+    return shared, (ax1 - ax0) * (ay1 - ay0) + (bx1 - bx0) * (by1 - by0) - shared

@@ -87,7 +87,7 @@ def discover(
     inputs: Inputs,
     top: Annotated[int, Option(help="The most boxes in an image.")] = 10,
     threshold: Threshold = 0.5,
-    sampling: Annotated[str, Option(help="coherent or nms.")] = "coherent",
+    sampling: Annotated[str, Option(help="nms or coherent.")] = "nms",
     out: Out = None,
     as_json: Json = False,
     source: Source = None,
@@ -101,6 +101,26 @@ def discover(
 
     model = load(source, device)
     raise typer.Exit(run(model, images, lambda scene: model.discover(scene, top, threshold, sampling), out, as_json))
+
+
+@app.command()
+def index(
+    inputs: Annotated[list[Path], Argument(metavar="FOLDER...", readable=False, show_default=False)],
+    out: Annotated[Path, Option(metavar="MODEL", file_okay=False, help="The new model's folder.")],
+    source: Source = None,
+    device: Device = "auto",
+) -> None:
+    """Adapt `discover` to your own unlabelled images. Run it again after adding some."""
+    images, faults = list_images(inputs), []
+    from popout.indexing.adapt import adapt
+
+    def note(error: InputError) -> None:
+        complain(error)
+        faults.append(error)
+
+    done = adapt(images, out, source, device, note)
+    print(f"Images: {done.images}, newly encoded: {done.encoded}, fixed scenes: {done.scenes}")
+    raise typer.Exit(int(bool(faults)))
 
 
 @app.command()

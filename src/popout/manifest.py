@@ -10,7 +10,7 @@ from popout.encoders.weights import Checkpoint, file_sha256
 from popout.errors import ModelError
 from popout.files import write_whole
 
-FORMAT, VERSION = "popout-model", 1
+FORMAT, VERSION = "popout-model", 2
 MANIFEST_FILE, TOP_DOWN_FILE, BOTTOM_UP_FILE = "manifest.json", "top_down.safetensors", "bottom_up.safetensors"
 BUNDLED = Path(__file__).with_name("bundled")
 
@@ -47,6 +47,8 @@ class Manifest:
             stored = json.loads(content)
             if stored["format"] == FORMAT and stored["version"] > VERSION:
                 raise ModelError(f"{origin} was written by a newer popout (format {stored['version']}); upgrade popout")
+            if stored["format"] == FORMAT and stored["version"] < VERSION:
+                raise ModelError(f"{origin} dates from before popout's first release; build it again with `dvc repro`")
             manifest = cls(stored["method"], Checkpoint(**stored["encoder"]), dict(stored["files"]))
         except (ValueError, KeyError, TypeError) as error:
             raise ModelError(f"{origin} has a {MANIFEST_FILE} that is damaged or not popout's: {error!r}") from error

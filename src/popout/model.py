@@ -96,7 +96,7 @@ class Model:
         return self._searcher(concept).identify(self._scene(image), concept)
 
     def discover(
-        self, image: ImageLike | Scene, top: int = 10, threshold: float = 0.5, sampling: str = "coherent"
+        self, image: ImageLike | Scene, top: int = 10, threshold: float = 0.5, sampling: str = "nms"
     ) -> Result:
         """Where the objects are, from no exemplars: up to `top` boxes that score `threshold` or more."""
         check_options(threshold, top, sampling)

@@ -5,10 +5,10 @@ from numbers import Integral, Real
 from popout.errors import InputError
 
 MAX_TOP = 1000
-SAMPLINGS = ("coherent", "nms")
+SAMPLINGS = ("nms", "coherent")
 
 
-def check_options(threshold: object = 0.5, top: object = 10, sampling: object = "coherent") -> None:
+def check_options(threshold: object = 0.5, top: object = 10, sampling: object = "nms") -> None:
     if not isinstance(threshold, Real) or not 0 <= float(threshold) <= 1:
         raise InputError(f"threshold must be a number from 0 to 1, not {threshold!r}")
     if not isinstance(top, Integral) or not 1 <= int(top) <= MAX_TOP:

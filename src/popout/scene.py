@@ -10,8 +10,8 @@ from PIL import Image
 from torch import Tensor
 
 from popout.edges import Edges
-from popout.encoders.encoder import Encoder
-from popout.encoders.grid import CROP_PATCHES, SCENE_PATCHES, Features, Window, fit, grid_shape
+from popout.encoders.encoder import Encoder, mixed_precision
+from popout.encoders.grid import CROP_PATCHES, SCENE_PATCHES, Features, Window, fit, framed, grid_shape
 from popout.images import Raster
 
 T = TypeVar("T")
@@ -25,6 +25,7 @@ class View:
 
     window: Window
     patches: int = SCENE_PATCHES
+    framed: bool = False
 
     def to_pixels(self, xyxy: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """From cells of this view's grid to pixels of the image, for (..., 4) boxes."""
@@ -46,7 +47,7 @@ class Scene:
         self.raster, self.encoder = raster, encoder
         self.width, self.height = raster.rgb.size
         self.whole = View((0, 0, self.width, self.height))
-        self.as_crop = View(raster.opaque_part((0, 0, *raster.rgb.size)) or self.whole.window, CROP_PATCHES)
+        self.as_crop = View(raster.opaque_part((0, 0, *raster.rgb.size)) or self.whole.window, CROP_PATCHES, True)
         self._features: dict[View, Features] = {}
         self._blank: dict[View, bool] = {}
         self._derived: dict[Hashable, Any] = {}
@@ -73,6 +74,15 @@ class Scene:
         )
         return torch.tensor(list(cells.tobytes())) / 255
 
+    def binding(self, view: View) -> Tensor:
+        """Kept for the whole view only: it is twice the size of a view's features."""
+
+        def compute() -> Tensor:
+            with mixed_precision(self.encoder.device):
+                return self.features(view).binding()
+
+        return self.derived("binding", compute) if view == self.whole else compute()
+
     def edges(self, view: View) -> Edges:
         return self.derived(("edges", view), lambda: Edges(self.raster.rgb, view.window, self.features(view).shape))
 
@@ -89,6 +99,7 @@ def encode_views(wanted: Sequence[tuple[Scene, View]]) -> None:
     if missing:
         encoder = missing[0][0].encoder
         pixels = [fit(scene.raster.rgb, view.patches, encoder.patch_size, view.window) for scene, view in missing]
-        for (scene, view), seen, features in zip(missing, pixels, encoder(pixels), strict=True):
+        shown = [framed(p, encoder.patch_size) if v.framed else p for (_, v), p in zip(missing, pixels, strict=True)]
+        for (scene, view), seen, features in zip(missing, pixels, encoder(shown), strict=True):
             scene._blank[view] = bool((seen.max(0).max(0) - seen.min(0).min(0)).max() <= BLANK_RANGE)
-            scene._features[view] = features
+            scene._features[view] = features.unframed() if view.framed else features

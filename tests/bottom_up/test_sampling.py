@@ -1,12 +1,9 @@
 import numpy as np
 import pytest
-import torch
 
-from popout.bottom_up.candidates import box_scores
-from popout.bottom_up.corpus import Corpus
 from popout.bottom_up.sampling import sample_boxes
+from popout.bottom_up.windows import box_scores
 from popout.boxes import Boxes
-from popout.encoders.grid import Features
 
 
 @pytest.mark.parametrize("size_bias", [0.5, 0.75])
@@ -27,14 +24,3 @@ def test_coherent_sampling_takes_the_box_that_explains_its_group():
     assert sample_boxes(candidates, 9, 0, 0.6, None).xyxy[:, 0].tolist() == [0, 50]
     coherent = sample_boxes(candidates, 9, 0, 0.6, lambda xyxy: xyxy)
     assert coherent.xyxy[:, 0].tolist() == [2, 50] and np.allclose(coherent.scores, [0.9, 0.3])
-
-
-def test_similar_images_are_the_nearest_but_never_the_image_itself(tmp_path):
-    torch.manual_seed(0)
-    views = [
-        Features(torch.randn(6, 6, 384), torch.randn(384), torch.ones(6, 6), torch.zeros(6, 6, 3)) for _ in range(6)
-    ]
-    views[4].embedding.add_(views[1].embedding)
-    Corpus.build(views, views, 3, 16).save(tmp_path)
-    similar = Corpus.load(tmp_path, torch.device("cpu")).similar(views[1], 20).tolist()
-    assert similar[0] == 4 and sorted(similar) == [0, 2, 3, 4, 5]

@@ -15,7 +15,7 @@ from popout.encoders.cache import CachedEncoder
 from popout.encoders.grid import CROP_PATCHES, grid_shape
 from popout.encoders.vit import VisionTransformer
 from popout.encoders.weights import DINO, DINOV2, locate
-from popout.top_down.association import PADDED
+from popout.top_down.crops import PADDED
 
 CPU = torch.device("cpu")
 
@@ -30,7 +30,7 @@ CPU = torch.device("cpu")
 )
 def test_the_network_equals_timms_in_each_precision(checkpoint, token, patch):
     weights, pixels = load_file(locate(checkpoint)), torch.tensor(data.chelsea()[None, :224, :336])
-    tokens, patches, attention, _ = VisionTransformer(weights, CPU, torch.float32)(pixels)
+    tokens, patches, _, attention, *_ = VisionTransformer(weights, CPU, torch.float32)(pixels)
     assert np.allclose(tokens[0, :4], token, atol=1e-3) and np.allclose(patches[0, -1, :4], patch, atol=1e-3)
     assert attention.sum() == pytest.approx(1, abs=1e-4)
     halved = VisionTransformer(weights, CPU, torch.bfloat16)(pixels)[1]
@@ -40,7 +40,7 @@ def test_the_network_equals_timms_in_each_precision(checkpoint, token, patch):
 @given(st.integers(1, 10_000), st.integers(1, 10_000))
 def test_every_crops_grid_fits_the_padding(width, height):
     rows, columns = grid_shape(width, height, CROP_PATCHES)
-    assert 130 < rows * columns <= PADDED and (rows <= columns) == (width >= height or rows == columns)
+    assert 70 < rows * columns <= PADDED and (rows <= columns) == (width >= height or rows == columns)
 
 
 def test_the_cache_encodes_only_new_pixels(tmp_path):

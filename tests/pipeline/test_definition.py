@@ -17,12 +17,8 @@ def test_each_stage_depends_on_the_code_that_it_imports(name):
 
 
 def test_no_label_trained_part_feeds_discovery():
-    code = {
-        f
-        for stage in ("encode", "index", "teach", "self_train")
-        for f in imported_files(ROOT / f"pipelines/{stage}.py")
-    }
-    assert not {"src/popout/top_down/detector.py", "src/popout/training/episodes.py"} & code
+    code = {f for stage in ("index", "self_train") for f in imported_files(ROOT / f"pipelines/{stage}.py")}
+    assert not [f for f in code if "top_down" in f or f.endswith("episodes.py")]
 
 
 @pytest.mark.parametrize(

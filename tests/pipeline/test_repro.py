@@ -11,6 +11,7 @@ from mlflow import MlflowClient
 
 import popout
 from pipelines.workspace import CHECKOUT, environment, prepare
+from popout.indexing.adapt import adapt
 from popout.manifest import Manifest
 from popout.serving.archives import archived_manifests
 from popout.training.sample import write_sample
@@ -20,7 +21,6 @@ SMALL = {
     "sample": {"images": 24},
     "ingest": {"folder": "data/sample"},
     "compose": {"families": 2},
-    "self_train": {"epochs": 1, "box_epochs": 1},
     "train_association": {"epochs": 2},
     "train_background": {"epochs": 1, "box_epochs": 1},
     "evaluate": {"sets": 1},
@@ -126,3 +126,8 @@ def test_bare_images_build_the_same_discovery_half(workspace, park):
     assert list(archived_manifests(workspace / "data/archives")) == ["proposals", "saliency"]
     with pytest.raises(popout.ModelError, match="only discover"):
         popout.load(workspace / "data/model").concept([park])
+
+
+def test_the_index_command_builds_the_same_discovery_half(workspace, tmp_path):
+    adapt(list((workspace / "Bare Images").iterdir()), tmp_path / "model", None, "auto", pytest.fail)
+    assert Manifest.read(workspace / "data/model").files.items() < Manifest.read(tmp_path / "model").files.items()

@@ -1,6 +1,6 @@
 """The corpus: a faiss index of image embeddings, and a few quantised prototype patches for each image."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,46 +8,55 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional as F
 
-from popout.encoders.grid import Features
+from popout.bottom_up.space import directions, quantise
 from popout.prototypes import cluster
 
 INDEX_FILE, PROTOTYPES_FILE = "corpus.faiss", "corpus.safetensors"
-SAME_IMAGE = 0.95  # cosine of embeddings, above which two images are one photograph, perhaps saved again
+SIMILAR_IMAGES = 20  # as in the paper
+SAME_IMAGE = 0.85  # cosine of embeddings, above which two images may be one photograph, saved again
+COPIES = 4  # of one photograph. More images that are as near show one scene, and count as neighbours.
+SHARPNESS = 20  # of a patch's choice among prototypes
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that the corpus keeps of an image."""
+
+    embedding: Tensor  # (C,)
+    prototypes: Tensor  # (P, D) int8
+
+    @classmethod
+    def of(cls, embedding: Tensor, projected: Tensor, attention: Tensor, count: int) -> "Summary":
+        return cls(embedding, quantise(cluster(projected[None], 1 + attention.view(1, -1).float(), count)[0]))
 
 
 @dataclass(frozen=True)
 class Corpus:
     stored_index: np.ndarray  # faiss's bytes, for an index of unit embeddings
-    centre: Tensor  # (C,), the mean patch
-    basis: Tensor  # (C, D), the patches' principal directions
-    prototypes: Tensor  # (images, P, D) int8
+    prototypes: Tensor  # (images, P, D)
 
     @classmethod
-    def build(cls, sample: list[Features], views: Iterable[Features], prototypes: int, dimensions: int) -> "Corpus":
-        """`sample` gives the statistics; `views` is every image, read once."""
+    def build(cls, summaries: Iterable[Summary], most: int) -> "Corpus":
+        """From at least one summary and at most `most`, read once."""
         import faiss
 
-        patches = torch.cat([view.patches.flatten(0, 1)[::5] for view in sample]).float()
-        centre = patches.mean(0)
-        patches = F.normalize(patches - centre, dim=-1)
-        basis = torch.linalg.eigh(patches.T @ patches).eigenvectors[:, -dimensions:].contiguous()
-        index = faiss.IndexScalarQuantizer(
-            len(centre), faiss.ScalarQuantizer.QT_8bit_uniform, faiss.METRIC_INNER_PRODUCT
-        )
-        index.train(
-            np.array([[-0.4] * index.d, [0.4] * index.d], np.float32)
-        )  # the range of a unit embedding's entries
-        quantised = []
-        for view in views:
-            index.add(_unit_embedding(view))
-            projected = F.normalize((view.patches.flatten(0, 1).float() - centre) @ basis, dim=-1)
-            centres = cluster(projected[None], 1 + view.attention.view(1, -1).float(), prototypes)[0]
-            quantised.append((centres / centres.abs().amax(1, keepdim=True) * 127).round().to(torch.int8))
-        return cls(faiss.serialize_index(index), centre, basis, torch.stack(quantised))
+        for number, summary in enumerate(summaries):
+            if not number:
+                size = len(summary.embedding)
+                index = faiss.IndexScalarQuantizer(
+                    size, faiss.ScalarQuantizer.QT_8bit_uniform, faiss.METRIC_INNER_PRODUCT
+                )
+                index.train(
+                    np.array([[-0.4] * size, [0.4] * size], np.float32)
+                )  # the range of a unit embedding's entries
+                prototypes = summary.prototypes.new_empty(most, *summary.prototypes.shape)
+            index.add(_unit(summary.embedding))
+            prototypes[number] = summary.prototypes
+        return cls(faiss.serialize_index(index), prototypes[: index.ntotal])
 
     @cached_property
     def index(self) -> Any:
@@ -59,28 +68,30 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.prototypes)
 
-    def unit_patches(self, patches: Tensor) -> Tensor:
-        return F.normalize(patches.float() - self.centre, dim=-1)
+    def similar(self, embedding: Tensor) -> Tensor:
+        """The numbers of the images most like this one. An image is never its own neighbour."""
+        cosines, numbers = (
+            row[0] for row in self.index.search(_unit(embedding), min(SIMILAR_IMAGES + COPIES, len(self)))
+        )
+        copies = int((cosines[:COPIES] >= SAME_IMAGE).sum())
+        return torch.from_numpy(numbers[copies : copies + SIMILAR_IMAGES]).to(self.prototypes.device)
 
-    def similar(self, view: Features, count: int) -> Tensor:
-        """The numbers of up to `count` images most like `view`. An image is never its own neighbour."""
-        cosines, numbers = (row[0] for row in self.index.search(_unit_embedding(view), min(count + 4, len(self))))
-        return torch.from_numpy(numbers[cosines < SAME_IMAGE][:count]).to(self.prototypes.device)
-
-    def cosines(self, unit_patches: Tensor, images: Tensor) -> Tensor:
-        """(N, C) patches against the prototypes of some images: (N, images * P)."""
-        prototypes = F.normalize(self.prototypes[images].flatten(0, 1).float(), dim=-1)
-        return F.normalize(unit_patches @ self.basis, dim=-1) @ prototypes.T
+    def vote(self, embedding: Tensor, projected: Tensor, judge: Callable[[Tensor], Tensor]) -> Tensor | None:
+        """For each patch (N, D), the mean of what `judge` says of the prototypes like it in the similar images."""
+        similar = self.similar(embedding)
+        if not len(similar):
+            return None
+        prototypes = directions(self.prototypes[similar].flatten(0, 1))
+        return (SHARPNESS * projected @ prototypes.T).softmax(1) @ judge(prototypes)
 
     def save(self, folder: Path) -> None:
-        (folder / INDEX_FILE).write_bytes(self.stored_index.tobytes())
-        tensors = {"centre": self.centre, "basis": self.basis, "prototypes": self.prototypes}
-        (folder / PROTOTYPES_FILE).write_bytes(save(tensors))
+        self.stored_index.tofile(folder / INDEX_FILE)
+        save_file({"prototypes": self.prototypes}, folder / PROTOTYPES_FILE)
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "Corpus":
         return cls(np.fromfile(folder / INDEX_FILE, np.uint8), **load_file(folder / PROTOTYPES_FILE, str(device)))
 
 
-def _unit_embedding(view: Features) -> np.ndarray:
-    return F.normalize(view.embedding.float(), dim=0)[None].cpu().numpy()
+def _unit(embedding: Tensor) -> np.ndarray:
+    return F.normalize(embedding.float(), dim=0)[None].cpu().numpy()

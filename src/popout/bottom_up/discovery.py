@@ -1,75 +1,93 @@
 """The bottom-up half of a model: from a scene to saliency and ranked boxes. No label has touched any of it."""
 
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from popout.bottom_up.candidates import predicted_boxes, windows
 from popout.bottom_up.corpus import Corpus
-from popout.bottom_up.saliency import SaliencyHead, corpus_vote
+from popout.bottom_up.fixtures import Fixtures, Frame
+from popout.bottom_up.regions import TREE_CEILING, salient_objects, tree_boxes
+from popout.bottom_up.saliency import SaliencyHead, affinity, spread
 from popout.bottom_up.sampling import sample_boxes
-from popout.box_head import BoxHead, cover
+from popout.bottom_up.windows import windows
+from popout.box_head import cover
 from popout.boxes import Boxes
-from popout.encoders.grid import Features
+from popout.encoders.encoder import mixed_precision
 from popout.manifest import BOTTOM_UP_FILE
 from popout.result import Result
 from popout.scene import Scene
 
-VOTE_SHARE = 0.4  # of the corpus in the saliency; the head has the rest
-OVERLAP = 0.6  # IoU above which one box blocks another
+VOTE_SHARE = 0.35  # of the similar images in the saliency; the head has the rest
+RARE_SPREAD = 0.4  # rarity is spread less, or a small foreign object would fade into the fixture that it lies on
+OVERLAP = 0.5  # IoU above which one box blocks another
 
 
-class BottomUp(nn.Module):
-    objectness: Tensor  # (images, P): how far each prototype of the corpus lay on an object
+@dataclass(frozen=True)
+class _Outlook:
+    """What discovery makes of a scene, whatever is then asked of it."""
 
-    def __init__(self, corpus: Corpus) -> None:
-        super().__init__()
-        self.corpus, self.saliency_head, self.box_head = corpus, SaliencyHead(), BoxHead()
-        self.register_buffer("objectness", torch.zeros(corpus.prototypes.shape[:2], dtype=torch.float16))
-        self.to(corpus.centre.device).eval()
+    cells: np.ndarray  # (rows, columns), the probability that each shows an object
+    affinities: np.ndarray
+    projected: Tensor
+
+    @cached_property
+    def objects(self) -> Boxes:
+        return salient_objects(self.cells, self.affinities)
+
+    @cached_property
+    def everything(self) -> Boxes:
+        """Those, and the guesses that fill a long list."""
+        guesses = Boxes.join([tree_boxes(self.cells, self.affinities), windows(self.cells)])
+        return Boxes.join([self.objects, Boxes(guesses.xyxy, guesses.scores * self.cells.max())])
+
+    def describe(self, xyxy: np.ndarray) -> np.ndarray:
+        """A box's mean patch takes the place of the paper's histogram of SIFT words."""
+        inside = cover(self.projected.new_tensor(xyxy), *self.cells.shape)
+        return F.normalize(inside @ self.projected, dim=-1).cpu().numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class BottomUp:
+    head: SaliencyHead
+    corpus: Corpus
+    fixtures: Fixtures
+    vote_share: float = VOTE_SHARE
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "BottomUp":
-        half = cls(Corpus.load(folder, device))
-        half.load_state_dict(load_file(folder / BOTTOM_UP_FILE))
-        return half
-
-    @torch.no_grad()
-    def saliency(self, view: Features) -> Tensor:
-        """(rows, columns), the probability that each cell shows an object."""
-        patches = self.corpus.unit_patches(view.patches).flatten(0, 1)
-        own = self.saliency_head(patches, view.attention.flatten()).sigmoid()
-        voted = corpus_vote(self.corpus, self.objectness, view, patches)
-        return (own if voted is None else own.lerp(voted, VOTE_SHARE)).view(view.shape)
+        head = SaliencyHead()
+        head.load_state_dict(load_file(folder / BOTTOM_UP_FILE))
+        return cls(head.to(device), Corpus.load(folder, device), Fixtures.load(folder, device))
 
     @torch.no_grad()
     def discover(self, scene: Scene, top: int, threshold: float, sampling: str) -> Result:
-        cells, candidates, projected = scene.derived(self, lambda: self._survey(scene))
-
-        def describe(xyxy: np.ndarray) -> np.ndarray:
-            """A box's mean patch takes the place of the paper's histogram of SIFT words."""
-            return F.normalize(cover(projected.new_tensor(xyxy), *cells.shape) @ projected, dim=-1).cpu().numpy()
-
-        chosen = sample_boxes(candidates, top, threshold, OVERLAP, describe if sampling == "coherent" else None)
-        boxes = Boxes(scene.whole.to_pixels(chosen.xyxy, cells.shape), chosen.scores)
-        point = scene.whole.peak(cells)
+        seen, coherent = scene.derived(self, lambda: self._look(scene)), sampling == "coherent"
+        candidates = seen.everything if coherent or threshold <= TREE_CEILING else seen.objects
+        chosen = sample_boxes(candidates, top, threshold, OVERLAP, seen.describe if coherent else None)
         return Result(
-            float(candidates.scores.max()),
-            point,
-            boxes,
+            float(seen.objects.scores.max(initial=TREE_CEILING * seen.cells.max())),
+            scene.whole.peak(seen.cells),
+            Boxes(scene.whole.to_pixels(chosen.xyxy, seen.cells.shape), chosen.scores),
             scene.raster.rgb,
-            partial(scene.edges(scene.whole).follow, cells, 1.0),
+            partial(scene.edges(scene.whole).follow, seen.cells, 1.0),
         )
 
-    def _survey(self, scene: Scene) -> tuple[np.ndarray, Boxes, Tensor]:
+    def _look(self, scene: Scene) -> _Outlook:
         view = scene.features(scene.whole)
-        patches = self.corpus.unit_patches(view.patches)
-        cells = self.saliency(view).cpu().numpy() * (not scene.is_blank(scene.whole))
-        xyxy, quality = (values.cpu().numpy() for values in self.box_head.predict(patches))
-        candidates = Boxes.join([predicted_boxes(xyxy, quality, cells), windows(cells)])
-        return cells, candidates, patches.flatten(0, 1) @ self.corpus.basis
+        unit = self.head.space.unit(view.patches)
+        projected, cells = self.head.space.project(unit), self.head(unit).sigmoid()
+        with mixed_precision(scene.encoder.device):
+            affinities = affinity(unit, scene.binding(scene.whole))
+        if (rare := self.fixtures.rarity(view.embedding, Frame(projected, view.colours))) is not None:
+            cells = rare.lerp(spread(rare, affinities), RARE_SPREAD)
+        else:
+            voted = self.corpus.vote(view.embedding, projected, self.head.of_prototypes)
+            cells = spread(cells if voted is None else cells.lerp(voted, self.vote_share), affinities)
+        cells = cells.view(view.shape) * (not scene.is_blank(scene.whole))
+        return _Outlook(cells.cpu().numpy(), affinities.cpu().numpy(), projected)

@@ -1,37 +1,39 @@
-"""Bottom-up saliency: what a self-trained head says of each patch, and what the similar images' patches vote.
+"""Bottom-up saliency: what a self-trained head says of each patch, spread over the patches that belong with it.
 
 Siva et al. ask the similar images whether a patch is rare among them (Eq 6 to 8). On semantic features that fails,
-since similar images then share the object too. We ask them instead whether a patch like this one was an object there.
+since similar images then share the object too, unless they show the very same scene: see `fixtures`.
 """
 
-import torch
 from torch import Tensor, nn
 
-from popout.bottom_up.corpus import Corpus
-from popout.encoders.grid import Features
+from popout.bottom_up.space import Space
 
-SIMILAR_IMAGES = 20  # as in the paper
 WIDTH = 96
+SPREAD = 0.5  # the share of a cell's saliency that comes from the cells bound to it
 
 
 class SaliencyHead(nn.Module):
+    """It sees one patch at a time. Given attention or context too, it learns its teacher's mistakes."""
+
     def __init__(self, channels: int = 384) -> None:
         super().__init__()
-        self.embed = nn.Sequential(nn.Dropout(0.1), nn.Linear(channels, WIDTH))
-        self.cues = nn.Linear(2, WIDTH)
-        self.out = nn.Sequential(nn.GELU(), nn.Linear(WIDTH, 1))
+        self.space = Space(channels)
+        self.layers = nn.Sequential(nn.Dropout(0.1), nn.Linear(channels, WIDTH), nn.GELU(), nn.Linear(WIDTH, 1))
+        self.eval()
 
-    def forward(self, patches: Tensor, attention: Tensor) -> Tensor:
-        """Unit `patches` (N, C) and the class token's `attention` (N,) to logits (N,)."""
-        attention = attention.float()
-        kin = (10 * patches @ patches.T).softmax(1)
-        cues = (torch.stack([attention, kin @ attention], -1) + 0.05).log()
-        return self.out(self.embed(patches * patches.shape[1] ** 0.5) + self.cues(cues))[:, 0]
+    def forward(self, unit: Tensor) -> Tensor:
+        """Unit patches (N, C) to logits (N,)."""
+        return self.layers(unit * unit.shape[1] ** 0.5)[:, 0]
+
+    def of_prototypes(self, projected: Tensor) -> Tensor:
+        """Probabilities. A prototype is a mean of patches, so it is judged more surely than any one of them."""
+        return self(projected @ self.space.basis.T).sigmoid()
 
 
-def corpus_vote(corpus: Corpus, objectness: Tensor, view: Features, patches: Tensor) -> Tensor | None:
-    """For unit `patches` (N, C), the mean `objectness` (images, P) of the like prototypes in similar images."""
-    similar = corpus.similar(view, SIMILAR_IMAGES)
-    if not len(similar):
-        return None
-    return (20 * corpus.cosines(patches, similar)).softmax(1) @ objectness[similar].flatten().float()
+def affinity(unit: Tensor, binding: Tensor) -> Tensor:
+    """How likely each two cells are to show one object, on a scale up to 1: (N, N)."""
+    return (0.5 * binding[0] + 4 * binding[1] + 1.5 * ((unit @ unit.T).float() - 1).clamp(max=0)).exp()
+
+
+def spread(saliency: Tensor, affinities: Tensor) -> Tensor:
+    return saliency.lerp(affinities @ saliency / affinities.sum(1), SPREAD)

@@ -15,20 +15,24 @@ from popout.files import write_whole
 
 
 class CachedEncoder(Encoder):
-    """Keyed on the pixels that the network gets, so no change to reading, resizing or jitter leaves it stale."""
+    """Keyed on the pixels that the network gets, so no change to reading, resizing or jitter leaves it stale.
 
-    def __init__(self, checkpoint: Checkpoint, device: torch.device, folder: Path, keys: bool = False) -> None:
-        super().__init__(checkpoint, device, keys)
+    Unless it `grows`, it only reads what others have kept.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, folder: Path, grows: bool = True) -> None:
+        super().__init__(checkpoint, device)
         precision = str(self.dtype).removeprefix("torch.")
-        self._folder = folder / f"v1-{checkpoint.sha256[:12]}-{precision}-{'keys' if keys else 'output'}"
+        self._folder, self._grows = folder / f"v2-{checkpoint.sha256[:12]}-{precision}-output", grows
 
     def __call__(self, views: Sequence[np.ndarray]) -> list[Features]:
         paths = [self._folder / hashlib.sha256(repr(v.shape).encode() + v.tobytes()).hexdigest() for v in views]
         missing = {path: view for path, view in zip(paths, views, strict=True) if not path.exists()}
-        for path, features in zip(missing, super().__call__(list(missing.values())), strict=True):
+        fresh = dict(zip(missing, super().__call__(list(missing.values())), strict=True))
+        for path, features in fresh.items() if self._grows else ():
             write_whole(path, save({name: value for name, value in vars(features).items() if name != "colours"}))
-        stored = (
-            load(p.read_bytes()) | {"colours": cell_colours(v, self.patch_size)}
-            for p, v in zip(paths, views, strict=True)
-        )
-        return [Features(**{name: value.to(self.device) for name, value in fields.items()}) for fields in stored]
+        return [fresh.get(path) or self._stored(path, view) for path, view in zip(paths, views, strict=True)]
+
+    def _stored(self, path: Path, view: np.ndarray) -> Features:
+        fields = load(path.read_bytes()) | {"colours": cell_colours(view, self.patch_size)}
+        return Features(**{name: value.to(self.device) for name, value in fields.items()})

@@ -56,12 +56,17 @@ class Encoder:
             step = max(1, BATCH_PATCHES[self.device.type] // (rows * columns))
             for batch in (members[start : start + step] for start in range(0, len(members), step)):
                 pixels = torch.from_numpy(np.stack([views[i] for i in batch])).to(self.device)
-                embeddings, patches, attention, keys = self._network(pixels)
+                tokens = self._network(pixels)
+                grids = {
+                    "patches": tokens.keys if self.keys else tokens.patches,
+                    "middle": tokens.middle,
+                    "binders": tokens.binders,
+                    "attention": tokens.attention * rows * columns,
+                }
                 for j, i in enumerate(batch):
                     encoded[i] = Features(
-                        (keys if self.keys else patches)[j].view(rows, columns, -1).half(),
-                        embeddings[j].half(),
-                        (attention[j] * rows * columns).view(rows, columns).half(),
-                        cell_colours(views[i], self.patch_size).to(self.device),
+                        embedding=tokens.embedding[j].half(),
+                        colours=cell_colours(views[i], self.patch_size).to(self.device),
+                        **{name: grid[j].unflatten(0, (rows, columns)).half() for name, grid in grids.items()},
                     )
         return [encoded[i] for i in range(len(views))]

@@ -1,14 +1,17 @@
 """Fitting an image to a grid of patches, and the features that an encoder returns for one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
+from popout.images import BACKDROP
+
 SCENE_PATCHES = 588  # 28 x 21 for a 4:3 photograph
-CROP_PATCHES = 144
+CROP_PATCHES = 81
+FRAME = 2  # cells of plain grey around a crop. In a frame, an object is described more as it is in a scene.
 MAX_ASPECT = 9  # longer strips are squeezed, so that a grid always has a few rows and columns
 
 Window = tuple[float, float, float, float]
@@ -18,14 +21,35 @@ Window = tuple[float, float, float, float]
 class Features:
     """What the encoder saw in one view of an image. Half precision, since scenes and training sets keep many."""
 
-    patches: Tensor  # (rows, columns, C)
     embedding: Tensor  # (C,), the class token
+    patches: Tensor  # (rows, columns, C)
+    middle: Tensor  # (rows, columns, C), from an earlier block: more of shape and texture, less of context
+    binders: Tensor  # (rows, columns, 2, 2, D), for `binding`
     attention: Tensor  # (rows, columns), the class token's attention, with a mean of 1
     colours: Tensor  # (rows, columns, 3), from `cell_colours`
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.patches.shape[0], self.patches.shape[1]
+
+    def part(self, rows: Tensor | slice, columns: Tensor | slice) -> "Features":
+        """Some of the cells, as though they were a view of their own."""
+        grids = {name: grid[rows, columns] for name, grid in vars(self).items() if name != "embedding"}
+        attention = grids["attention"].float() + 1e-3
+        return replace(self, **grids | {"attention": (attention / attention.mean()).half()})
+
+    def unframed(self) -> "Features":
+        return self.part(slice(FRAME, -FRAME), slice(FRAME, -FRAME))
+
+    def binding(self, asked: Tensor | slice = slice(None)) -> Tensor:
+        """How much the `asked` cells' attention overlaps with each cell's, as logarithms: (2, asked, N), at most 0.
+
+        Cells of one object look to the same places, and those of its twin beside it don't, though their features are
+        equal. The first head binds near cells, the second whole objects.
+        """
+        queries, keys = self.binders.flatten(0, 1).float().permute(2, 1, 0, 3)
+        roots = (queries * queries.shape[-1] ** -0.5 @ keys.mT).softmax(-1).sqrt()
+        return (roots[:, asked] @ roots.mT).float().clamp(1e-3, 1).log()
 
 
 def grid_shape(width: float, height: float, patches: int) -> tuple[int, int]:
@@ -42,6 +66,10 @@ def fit(image: Image.Image, patches: int, patch_size: int, window: Window | None
     rows, columns = grid_shape(x1 - x0, y1 - y0, patches)
     size = (columns * patch_size, rows * patch_size)
     return np.asarray(image.resize(size, Image.Resampling.BICUBIC, window, reducing_gap=2.0))
+
+
+def framed(view: np.ndarray, patch_size: int) -> np.ndarray:
+    return np.pad(view, [(FRAME * patch_size,) * 2] * 2 + [(0, 0)], constant_values=BACKDROP[0])
 
 
 def cell_colours(view: np.ndarray, patch_size: int) -> Tensor:

@@ -4,83 +4,46 @@ The paper's network reads exemplars and query as pixels. Here the heads see only
 so what they learn carries over to classes that training never showed.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from popout.encoders.grid import Features, cell_centres
+from popout.encoders.grid import Features
 from popout.prototypes import cluster
-from popout.top_down.memory import Memory
+from popout.top_down.crops import Crops
+from popout.top_down.kinds import EVIDENCE, Kinds, kind_evidence, with_odds
 from popout.top_down.prompts import COMPARISONS, FACTS, Prompts, compare
 
-PADDED = 150  # no crop's grid has more cells
 PARTS = 8
-EMBEDDING, MEAN, FIRST_PART = 0, 1, 2  # the rows of a description
-INSIDE = 10  # samples across a box in a scene
-
-
-@dataclass(frozen=True)
-class Crops:
-    """Crops' features, padded to one length. `layout` is (B, PADDED, 4): attention, x and y in [-1, 1], opacity."""
-
-    patches: Tensor
-    embeddings: Tensor
-    layout: Tensor
-    colours: Tensor
-
-    @classmethod
-    def of(cls, crops: list[Features], opacities: list[Tensor | None] | None = None) -> "Crops":
-        patches, layouts, colours = [], [], []
-        for crop, opacity in zip(crops, opacities or [None] * len(crops), strict=True):
-            places = cell_centres(*crop.shape, crop.patches.device)
-            opacity = torch.ones_like(places[:, :1]) if opacity is None else opacity.to(places).view(-1, 1)
-            layout = [crop.attention.view(-1, 1), 2 * places / places.new_tensor(crop.shape[::-1]) - 1, opacity]
-            padding = (0, 0, 0, PADDED - len(places))
-            patches.append(F.pad(crop.patches.flatten(0, 1), padding))
-            colours.append(F.pad(crop.colours.flatten(0, 1), padding))
-            layouts.append(F.pad(torch.cat(layout, 1), padding))
-        return cls(
-            torch.stack(patches),
-            torch.stack([crop.embedding for crop in crops]),
-            torch.stack(layouts),
-            torch.stack(colours),
-        )
-
-
-def within(view: Features, shares: Sequence[float]) -> Features:
-    """The part of a scene's features inside a box, given in shares of its sides, as though it were a crop."""
-    steps = (torch.arange(INSIDE, device=view.patches.device) + 0.5) / INSIDE
-    rows, columns = (
-        ((shares[i] + steps * (shares[i + 2] - shares[i])) * cells).long().clamp(0, cells - 1)
-        for i, cells in zip((1, 0), view.shape, strict=True)
-    )
-    attention = view.attention[rows[:, None], columns].float() + 1e-3
-    return Features(
-        view.patches[rows[:, None], columns],
-        view.embedding,
-        attention / attention.mean(),
-        view.colours[rows[:, None], columns],
-    )
+EMBEDDING, MEAN, MIDDLE, FIRST_PART = range(4)  # the rows of a description
+LONE_DOUBT = 1.5  # a logit against the known kinds, for one exemplar: a lone hand looks like a poor crop of a person
+MIDDLE_SHARE = 0.27  # of the earlier block in a plain cosine
 
 
 class Association(nn.Module):
     patch_centre: Tensor
     embedding_centre: Tensor
     whitening: Tensor  # damps the directions in which objects of one class differ: pose, part, blur
+    middle_centre: Tensor
+    middle_whitening: Tensor
+    object_centre: Tensor  # what all crops share
+    object_whitening: Tensor  # damps the broad differences between objects, so that details count
 
     def __init__(self, channels: int = 384) -> None:
         super().__init__()
         self.register_buffer("patch_centre", torch.zeros(channels))
         self.register_buffer("embedding_centre", torch.zeros(channels))
         self.register_buffer("whitening", torch.eye(channels))
-        self.memory = Memory(channels)
+        self.register_buffer("middle_centre", torch.zeros(channels))
+        self.register_buffer("middle_whitening", torch.eye(channels))
+        self.register_buffer("object_centre", torch.zeros(channels))
+        self.register_buffer("object_whitening", torch.eye(channels))
+        self.kinds = Kinds(channels)
         correction = nn.Linear(16, 1, bias=False)
         nn.init.zeros_(correction.weight)
         self.weigh = nn.Sequential(nn.Linear(7, 16), nn.GELU(), correction)
-        self.judge = nn.Sequential(nn.Linear(3 * COMPARISONS + FACTS + 2, 48), nn.GELU(), nn.Linear(48, 1))
+        self.plain = nn.Linear(COMPARISONS + FACTS, 1)
+        self.judge = nn.Sequential(nn.Linear(3 * COMPARISONS + FACTS + EVIDENCE, 48), nn.GELU(), nn.Linear(48, 1))
 
     def unit_patches(self, patches: Tensor) -> Tensor:
         return F.normalize(patches.float() - self.patch_centre, dim=-1)
@@ -91,40 +54,73 @@ class Association(nn.Module):
     def whiten(self, vectors: Tensor) -> Tensor:
         return F.normalize((vectors @ self.whitening).float(), dim=-1)
 
-    def describe(self, crops: Crops, parts: bool = True) -> Tensor:
-        """(B, 2 + PARTS, C) unit vectors: each crop's embedding, its object's mean patch, and its object's parts."""
-        patches, weights = self.weighted_patches(crops)
-        rows = [weights[:, None] @ patches, *([cluster(patches, weights, PARTS)] if parts else [])]
-        return torch.cat([self.unit_embeddings(crops.embeddings)[:, None], self.whiten(torch.cat(rows, 1))], 1)
+    def unit_middle(self, middle: Tensor) -> Tensor:
+        return F.normalize(((middle.float() - self.middle_centre) @ self.middle_whitening).float(), dim=-1)
 
-    def appearance(self, crops: Crops) -> tuple[Tensor, Tensor]:
-        """Each crop's object: its mean patch (B, C), as in `describe`, and its mean colour (B, 3)."""
+    def cells(self, view: Features) -> Tensor:
+        """(2, N, C) unit vectors: a view's patches and its middle features, in the space of `describe`."""
+        return torch.stack([self.whiten(self.unit_patches(view.patches)), self.unit_middle(view.middle)]).flatten(1, 2)
+
+    def distinct(self, means: Tensor) -> Tensor:
+        return F.normalize(((means - self.object_centre) @ self.object_whitening).float(), dim=-1)
+
+    def describe(self, crops: Crops, parts: bool = True) -> Tensor:
+        """(B, 3 + PARTS, C) unit vectors: each crop's embedding; its object's mean patch, mean middle and parts."""
+        return self.appearance(crops, parts)[0]
+
+    def appearance(self, crops: Crops, parts: bool = True) -> tuple[Tensor, Tensor]:
+        """Each crop's description, and its object's mean colour (B, 3)."""
         patches, weights = self.weighted_patches(crops)
-        return self.whiten((weights[:, None] @ patches)[:, 0]), (weights[..., None] * crops.colours).sum(1)
+        rows = [
+            self.unit_embeddings(crops.embeddings)[:, None],
+            self.whiten(weights[:, None] @ patches),
+            self.unit_middle(weights[:, None] @ crops.middle.float()),
+            *([self.whiten(cluster(patches, weights, PARTS))] if parts else []),
+        ]
+        return torch.cat(rows, 1), (weights[..., None] * crops.colours).sum(1)
 
     def prompts(self, like: Tensor, unlike: Tensor) -> Prompts:
         """From descriptions (M, K, rows, C) and (M, U, rows, C)."""
         means, count = (like[:, :, MEAN], unlike[:, :, MEAN]), like.shape[1]
         kinship = ((means[0] @ means[0].mT).sum(-1) - 1) / max(count - 1, 1)
         weights, ones = (3 * kinship).softmax(1), kinship.new_ones(len(kinship))
-        recalled, familiarity = self.memory(means[0])
         facts = [kinship.mean(1), ones / count, ones * bool(unlike.shape[1])]
         embeddings = (like[:, :, EMBEDDING], unlike[:, :, EMBEDDING])
-        recollections = (recalled, self.memory(means[1])[0])
-        known, parts = (weights * familiarity).sum(1), like[:, :, FIRST_PART:]
-        return Prompts(embeddings, means, recollections, known, parts, weights, torch.stack(facts, -1))
+        middles, distinct = (
+            (like[:, :, MIDDLE], unlike[:, :, MIDDLE]),
+            (self.distinct(means[0]), self.distinct(means[1])),
+        )
+        parts, kinds = like[:, :, FIRST_PART:], self._kinds(*means)
+        return Prompts(embeddings, means, middles, distinct, kinds, parts, weights, torch.stack(facts, -1))
+
+    def _kinds(self, like: Tensor, unlike: Tensor) -> Tensor:
+        """A concept is not a kind that one of its counter-examples is of: the user means something narrower."""
+        logits = self.kinds.recognise(like).detach()
+        logits[:, 0] += LONE_DOUBT / like.shape[1] ** 2
+        shares = logits.softmax(1)[:, 1:]
+        if not unlike.shape[1]:
+            return shares
+        chances = self.kinds.classify(self.kinds.crop_probe, unlike.flatten(0, 1)).unflatten(0, unlike.shape[:2])
+        return shares * (1 - chances.amax(1))
 
     def forward(self, queries: Tensor, prompts: Prompts) -> Tensor:
-        """The logit that each described query (N, rows, C) is of each concept's kind: (M, N)."""
-        recalled, familiarity = self.memory(queries[:, MEAN])
-        channels = [
-            compare(queries[:, EMBEDDING], prompts.embeddings, prompts.weights),
-            compare(queries[:, MEAN], prompts.means, prompts.weights),
-            compare(recalled, prompts.recalled, prompts.weights),
-            torch.cat([prompts.facts, prompts.familiarity[:, None]], 1)[:, None].expand(-1, len(queries), -1),
-            familiarity[None, :, None].expand(len(prompts.facts), -1, -1),
-        ]
-        return 3 * self.judge(4 * torch.cat(channels, -1) - 1)[..., 0]
+        """The logit that each described query (N, rows, C) is of each concept's kind: (M, N).
+
+        On kinds that training never showed, no head that we trained beat a calibrated cosine, so that judges them.
+        """
+        by_head, by_cosine = self.opinions(queries, prompts)
+        return by_cosine.lerp(by_head, prompts.kinds.sum(1, keepdim=True))
+
+    def opinions(self, queries: Tensor, prompts: Prompts) -> Tensor:
+        """Logits by the head, and by the plain cosine: (2, M, N)."""
+        whole = compare(queries[:, EMBEDDING], prompts.embeddings, prompts.weights)
+        distinct = compare(self.distinct(queries[:, MEAN]), prompts.distinct, prompts.weights)
+        middle = compare(queries[:, MIDDLE], prompts.middles, prompts.weights)
+        facts = prompts.facts[:, None].expand(-1, len(queries), -1)
+        known = kind_evidence(prompts.kinds, with_odds(self.kinds.classify(self.kinds.crop_probe, queries[:, MEAN])))
+        by_head = self.judge(torch.cat([4 * torch.cat([whole, distinct, middle, facts], -1) - 1, 3 * known], -1))
+        by_cosine = self.plain(4 * torch.cat([distinct.lerp(middle, MIDDLE_SHARE), facts], -1) - 1)
+        return torch.stack([3 * by_head, 4 * by_cosine])[..., 0]
 
     def weighted_patches(self, crops: Crops) -> tuple[Tensor, Tensor]:
         """Unit patches (B, N, C), and how far each belongs to its crop's object: (B, N), summing to 1."""

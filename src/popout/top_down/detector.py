@@ -3,8 +3,8 @@
 The paper runs its network on some 500 windows and sums them (Eq 1). Here one small network reads the similarity of
 every patch to the exemplars, and each patch's predicted box takes the place of a window.
 
-Nothing that tells the training classes from other things is an input: not association's memory, the encoder's
-attention or the box head's confidence. With them the head does better on those classes, and worse on all others.
+Nothing that tells the training classes from other things is an input, unless the concept is one of them: with such
+cues, the encoder's attention for one, the head does worse on new classes.
 """
 
 from dataclasses import dataclass
@@ -13,14 +13,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from popout.box_head import BoxHead, cover
+from popout.box_head import BoxHead, cover, paired_iou
 from popout.encoders.grid import Features, cell_centres
-from popout.top_down.association import Association
-from popout.top_down.prompts import COMPARISONS, FACTS, Prompts, Setting, compare, compare_measures
+from popout.top_down.association import MIDDLE_SHARE, Association
+from popout.top_down.kinds import EVIDENCE, kind_evidence, with_odds
+from popout.top_down.prompts import COMPARISONS, FACTS, Pair, Prompts, Setting, compare, compare_measures
 
 WIDTH = 48
-CUES = 3
-CHANNELS = 7 * COMPARISONS + 3 + 5 * 4 + FACTS + CUES
+CUES = 4
+CHANNELS = 11 * COMPARISONS + 3 + 5 * 4 + FACTS + CUES + 2 * EVIDENCE
+SHARED = 0.6  # of the mean patch, which is taken from both sides of a cosine to bring out contrast
+MOST_FLOOR = 0.45  # or a view that the concept fills would seem empty of it
+AGREE = 0.65  # the IoU above which two cells' boxes are one
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,13 @@ class Survey:
 
     shape: tuple[int, int]
     embedding: Tensor  # (C,)
-    vectors: Tensor  # (3, N, C): each patch, the object in its box, and the mean of the patches like it
-    centre: Tensor  # (C,), the mean patch, which holds what the whole view shares: its light, its domain
-    centred: Tensor  # (N, C): each patch's object, less that
+    vectors: Tensor  # (3, N, C): each patch, the object in its box, and the mean of the patches bound to it
+    middles: Tensor  # (2, N, C), of the patch and of that object
+    chances: Tensor  # (2, 2 N, KINDS), with their odds: that the patch, and that object, are of each known kind
+    likeness: Tensor  # (3, N, N), of each pair of patches: their cosine and their two bindings, at most 1
+    agreeing: Tensor  # (N, N): whether two cells' boxes are one
+    centres: Tensor  # (2, C), the mean patch and middle, which hold what the whole view shares: its light, its domain
+    centred: Tensor  # (3, N, C): each patch and its middle, less a part of that; and its object, less all of it
     colours: Tensor  # (N, 3), of that object
     xyxy: Tensor  # (N, 4) in cells
     cues: Tensor  # (N, CUES)
@@ -42,6 +50,7 @@ class Evidence:
     """Logits for M concepts. The patches' are conditional on the concept being in the view."""
 
     opinions: Tensor  # (2, M): that the concept is present, by the head and by the best cosine alone
+    known: Tensor  # (M,), not a logit: how far the concept is a known kind
     cosines: Tensor  # (M, N), of each patch to the exemplars' mean
     on_object: Tensor  # (M, N): the patch shows the concept
     box_right: Tensor  # (M, N): the patch's box is an instance of it
@@ -49,7 +58,7 @@ class Evidence:
     @property
     def present(self) -> Tensor:
         """The two opinions are trained apart. The plain one keeps the head honest about objects unlike its classes."""
-        return self.opinions.mean(0)
+        return self.opinions[0].lerp(self.opinions[1], (1 - self.known) / 2)
 
 
 class Detector(nn.Module):
@@ -57,26 +66,47 @@ class Detector(nn.Module):
         super().__init__()
         self.box_head = BoxHead(channels)
         self.plain = nn.Linear(COMPARISONS + FACTS, 1)
+        nn.init.eye_(self.plain.weight)  # start from the best cosine alone
         self.embed = nn.Linear(CHANNELS, WIDTH)
         self.blocks = nn.ModuleList([_Block(), _Block()])
         self.patch_logits = nn.Linear(WIDTH, 2)
         self.presence = nn.Sequential(nn.Linear(2 * WIDTH, WIDTH), nn.GELU(), nn.Linear(WIDTH, 1))
 
-    def survey(self, view: Features, association: Association, xyxy: Tensor) -> Survey:
-        """`xyxy` is the box head's prediction for this view."""
-        grid = association.unit_patches(view.patches)
-        patches = association.whiten(grid.flatten(0, 1))
-        cosines, inside = (patches @ patches.T).float(), cover(xyxy, *view.shape)
-        pooling = torch.stack([inside * (cosines.clamp(min=0) + 0.05), (8 * (cosines - 1)).exp()])
+    def predict_boxes(self, view: Features, association: Association, binding: Tensor) -> Tensor:
+        return self.box_head.predict(association.unit_patches(view.patches), binding)
+
+    def survey(
+        self, view: Features, association: Association, binding: Tensor, xyxy: Tensor, domain: Tensor | None = None
+    ) -> Survey:
+        """`binding` is the view's own, and `xyxy` the box head's prediction for it. Training may add a `domain`."""
+        cells, embedding = association.cells(view), association.unit_embeddings(view.embedding)
+        if domain is not None:
+            cells, embedding = _less(cells, -domain), _less(embedding, -domain)
+        (patches, middle), centres = cells, cells.mean(1)
+        centred = _less(cells, SHARED * centres[:, None])
+        product = centred[0] @ centred[0].T
+        cosines, inside = product.float(), cover(xyxy, *view.shape)
+        pooling = torch.stack([inside * (cosines.clamp(min=0) + 0.05), (5 * (cosines - 1) + 3 * binding[1]).exp()])
+        pooling = (pooling / pooling.sum(2, keepdim=True)).to(product.dtype)
         pooled = F.normalize((pooling @ patches).float(), dim=-1)
+        chances = association.kinds.classify(association.kinds.patch_probe, torch.cat([patches, middle], 1))
         sides, middles = xyxy[:, 2:] - xyxy[:, :2], (xyxy[:, 2:] + xyxy[:, :2]) / 2
         off_centre = ((cell_centres(*view.shape, xyxy.device) - middles) / sides).norm(dim=1).clamp(max=1)
-        cues = torch.stack([sides.log().sum(1) / 6, off_centre, cosines.mean(1)], -1)
-        centre = patches.mean(0)
-        colours = (pooling[0] / pooling[0].sum(1, keepdim=True) @ view.colours.flatten(0, 1).float()).float()
-        embedding = association.unit_embeddings(view.embedding)
-        vectors = torch.cat([patches[None], pooled])
-        return Survey(view.shape, embedding, vectors, centre, _less(pooled[0], centre), colours, xyxy, cues)
+        cues = torch.stack([sides.log().sum(1) / 6, off_centre, patches @ centres[0], middle @ centres[1]], -1).float()
+        return Survey(
+            view.shape,
+            embedding,
+            torch.cat([patches[None], pooled]),
+            torch.stack([middle, F.normalize((pooling[0] @ middle).float(), dim=-1)]),
+            with_odds(torch.cat([chances, (pooling[0] @ chances).float()])),
+            torch.cat([cosines[None], binding.exp()]),
+            paired_iou(xyxy[:, None], xyxy) > AGREE,
+            centres,
+            torch.cat([centred, _less(pooled[:1], centres[0])]),
+            (pooling[0] @ view.colours.flatten(0, 1).float()).float(),
+            xyxy,
+            cues,
+        )
 
     def forward(self, survey: Survey, prompts: Prompts, setting: Setting) -> Evidence:
         weights, count = prompts.weights, len(survey.xyxy)
@@ -89,9 +119,13 @@ class Detector(nn.Module):
         overall = torch.cat([whole, found_again, prompts.facts], -1)[:, None].expand(-1, count, -1)
         cues = survey.cues.expand(len(weights), -1, -1)
         in_place = compare(survey.vectors[:2].flatten(0, 1), setting.means, weights)
-        centred = compare(
-            survey.centred, (_less(setting.means[0], survey.centre), _less(setting.means[1], survey.centre)), weights
+        middle = compare(survey.middles.flatten(0, 1), setting.middles, weights)
+        centred = compare(survey.centred[2], _apart(setting.means, survey.centres[0]), weights)
+        both = (prompts.means[0] + setting.means[0]) / 2, (prompts.means[1] + setting.means[1]) / 2
+        contrast = compare(survey.centred[0], _apart(both, SHARED * survey.centres[0]), weights).lerp(
+            compare(survey.centred[1], _apart(setting.middles, SHARED * survey.centres[1]), weights), MIDDLE_SHARE
         )
+        plain = _above_floor(((direct[:, :count] + in_place[:, :count]) / 2).lerp(middle[:, :count], MIDDLE_SHARE))
         width, height = (survey.xyxy[:, 2:] - survey.xyxy[:, :2]).log().T
         measures = [
             *(compare_measures(survey.colours[:, i], setting.colours[..., i]) for i in range(3)),
@@ -99,26 +133,43 @@ class Detector(nn.Module):
             compare_measures((width + height) / 2, setting.log_sides),
         ]
         channels = [
-            *torch.cat([direct, in_place], 1).split(count, 1),
+            *torch.cat([direct, in_place, middle], 1).split(count, 1),
             centred,
+            contrast,
+            plain,
             parts,
             *measures,
             overall,
             cues,
         ]
-        hidden = self.embed(4 * torch.cat(channels, -1) - 1)
+        known = kind_evidence(prompts.kinds, survey.chances).split(count, 1)
+        hidden = self.embed(torch.cat([4 * torch.cat(channels, -1) - 1, 2 * torch.cat(known, -1)], -1))
         for block in self.blocks:
             hidden = block(hidden, survey.shape)
         on_object, box_right = (2 * self.patch_logits(hidden).float() - 2).unbind(-1)
         pooled = torch.cat([hidden.amax(1), (on_object.softmax(1)[..., None] * hidden).sum(1)], -1)
-        cosines = direct[:, :count, 0]
-        best = direct.take_along_dim(cosines.argmax(1)[:, None, None], 1)[:, 0]
+        cosines = plain[..., 0]
+        best = plain.take_along_dim(cosines.argmax(1)[:, None, None], 1)[:, 0]
         opinions = [2 * self.presence(pooled), 4 * self.plain(4 * torch.cat([best, prompts.facts], -1) - 2)]
-        return Evidence(torch.cat(opinions, 1).T.float(), cosines, on_object, box_right)
+        return Evidence(torch.cat(opinions, 1).T.float(), prompts.kinds.sum(1), cosines, on_object, box_right)
 
 
 def _less(vectors: Tensor, centre: Tensor) -> Tensor:
     return F.normalize(vectors - centre, dim=-1)
+
+
+def _above_floor(compared: Tensor) -> Tensor:
+    """`compare`'s cosines (M, N, COMPARISONS), rescaled where even a view's least like patches resemble the concept.
+
+    In photographs that floor is 0. In a strange domain everything is alike, and the best patch alone proves nothing.
+    """
+    cosines, rival = compared.split([COMPARISONS - 1, 1], -1)
+    floor = cosines.kthvalue(1 + compared.shape[1] // 20, 1, keepdim=True).values.clamp(0, MOST_FLOOR)
+    return torch.cat([(cosines - floor) / (1 - floor), rival], -1)
+
+
+def _apart(pair: Pair, centre: Tensor) -> Pair:
+    return _less(pair[0], centre), _less(pair[1], centre)
 
 
 class _Block(nn.Module):

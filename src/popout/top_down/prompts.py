@@ -18,8 +18,9 @@ class Prompts:
 
     embeddings: Pair
     means: Pair
-    recalled: Pair  # what they call to mind
-    familiarity: Tensor  # (M,), how well the memory knows them
+    middles: Pair  # the same, of the encoder's earlier block
+    distinct: Pair  # the means, for comparing crop with crop
+    kinds: Tensor  # (M, KINDS), how far each is each known kind
     parts: Tensor  # (M, K, PARTS, C)
     weights: Tensor  # (M, K), low for an exemplar unlike the rest
     facts: Tensor  # (M, FACTS)
@@ -30,6 +31,7 @@ class Setting:
     """What M concepts' exemplars say of how their objects appear in a scene. A bare crop gives no size."""
 
     means: Pair  # seen in their own scenes; for a bare crop, as cropped
+    middles: Pair
     colours: Tensor  # (M, K, 3)
     log_aspects: Tensor  # (M, K), of width over height
     log_sides: Tensor  # (M, B), for the B boxed exemplars, in cells of the view that is searched

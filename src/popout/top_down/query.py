@@ -4,13 +4,13 @@ import math
 import statistics
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from popout.concept import Concept, Context
 from popout.encoders.encoder import Encoder
 from popout.scene import Scene, View, encode_views
-from popout.top_down.association import Association, Crops, within
+from popout.top_down.association import MEAN, MIDDLE, Association
+from popout.top_down.crops import Crops, within
 from popout.top_down.prompts import Pair, Prompts, Setting
 from popout.top_down.zoom import SMALL, side
 
@@ -20,7 +20,8 @@ SAME_SIZE = 1.25  # the ratio of two images' sides up to which they are taken to
 @dataclass(frozen=True)
 class Query:
     prompts: Prompts
-    in_place: Pair
+    means: Pair  # as seen in their own scenes, where those are known
+    middles: Pair
     colours: Tensor
     log_aspects: Tensor
     contexts: list[Context]  # of the boxed exemplars
@@ -29,8 +30,8 @@ class Query:
     def of(cls, concept: Concept, association: Association, encoder: Encoder) -> "Query":
         exemplars, counts = concept.like + concept.unlike, [len(concept.like), len(concept.unlike)]
         crops = as_crops([Scene(exemplar.crop, encoder) for exemplar in exemplars])
-        described = association.describe(crops)
-        in_place, colours = association.appearance(crops)
+        described, colours = association.appearance(crops)
+        in_place = described.clone()
         scenes: dict[bytes, Scene] = {}  # boxes on one image share its encoding
         for i, context in enumerate(exemplar.context for exemplar in exemplars):
             if context:
@@ -44,7 +45,8 @@ class Query:
         contexts = [exemplar.context for exemplar in concept.like if exemplar.context]
         return cls(
             association.prompts(*described[None].split(counts, 1)),
-            (like, unlike),
+            (like[:, :, MEAN], unlike[:, :, MEAN]),
+            (like[:, :, MIDDLE], unlike[:, :, MIDDLE]),
             colours[None, : counts[0]],
             aspects.log(),
             contexts,
@@ -61,9 +63,8 @@ class Query:
         image_side = side(scene.whole.window)
         cell = side(view.window) / math.sqrt(math.prod(scene.features(view).shape))
         sides = [c.box_side / cell for c in self.contexts if 1 / SAME_SIZE <= c.image_side / image_side <= SAME_SIZE]
-        return Setting(
-            self.in_place, self.colours, self.log_aspects, torch.tensor([sides], device=self.log_aspects.device).log()
-        )
+        log_sides = self.log_aspects.new_tensor([sides]).log()
+        return Setting(self.means, self.middles, self.colours, self.log_aspects, log_sides)
 
 
 def as_crops(scenes: list[Scene]) -> Crops:

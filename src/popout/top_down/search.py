@@ -1,6 +1,7 @@
 """The top-down half at work: from scenes and concepts to answers."""
 
 import math
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,8 +9,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from popout.box_head import clipped
 from popout.boxes import Boxes, area, fade_nested, vote
 from popout.concept import Concept
 from popout.edges import Edges
@@ -17,16 +18,20 @@ from popout.encoders.encoder import Encoder, mixed_precision
 from popout.progress import track
 from popout.result import Result
 from popout.scene import Scene, View, encode_views
-from popout.top_down.detector import Survey
+from popout.top_down.detector import Evidence, Survey
 from popout.top_down.heads import TopDown
+from popout.top_down.prompts import Setting
 from popout.top_down.query import Query, as_crops
+from popout.top_down.refiner import propose
 from popout.top_down.zoom import owned, plan_tiles, side
 
 OVERLAP = 0.5  # IoU above which two boxes are one instance
 COSINE_WEIGHT = 7  # in a box's logit
+KNOWN = 0.7  # how surely a concept must be a known kind to take the box head's boxes as they are
 TILE_BATCH = 8
 TINY = 0.065  # of the image's side: instances found this small are looked at again with zoom
-CROWD = 25  # and so are this many instances
+CROWD = 14  # and so are this many instances
+HINT = 0.1  # the score from which a crowd is: from afar, it looks like a texture more than like its members
 LARGE = 2.5  # times the expected side: instances this large are left to the whole view
 FAINT = 1e-3  # boxes below it take no part in a tiled search
 
@@ -41,24 +46,26 @@ class _Sighting:
     cells: np.ndarray  # (rows, columns), the probability that each shows the concept
     cosines: np.ndarray  # (rows, columns), to the exemplars
     boxes: Boxes  # each cell's, in pixels of the image
+    instances: Boxes  # the candidates for the answer; none if `score` is too low for them to count
 
     def scored_boxes(self) -> Boxes:
         """The best box scores about as the view does, and reaches 0.5 whenever the view does; the rest follow it."""
-        best = max(float(self.boxes.scores.max()), 1e-9)
+        best = float(self.instances.scores.max(initial=1e-9))
         top = max(self.score * best**0.25, 0.5 * (self.score >= 0.5))
-        return Boxes(self.boxes.xyxy, top * (self.boxes.scores / best) ** 1.5)
+        return Boxes(self.instances.xyxy, top * self.instances.scores / best)
 
-    def only(self, kept: np.ndarray) -> "_Sighting":
-        """Without the cells that are not `kept`, and with only as much of the score as the rest account for."""
+    def only(self, keep: Callable[[np.ndarray], np.ndarray]) -> "_Sighting":
+        """Without the boxes that `keep` refuses and their cells, and with as much score as the rest account for."""
+        kept, instances = keep(self.boxes.xyxy), self.instances[keep(self.instances.xyxy)]
         share = float((self.boxes.scores * kept).max() / max(self.boxes.scores.max(), 1e-9))
         cells = self.cells * kept.reshape(self.cells.shape)
         boxes = Boxes(self.boxes.xyxy, self.boxes.scores * kept / max(share, 1e-9))
-        return replace(self, score=self.score * share, cells=cells, boxes=boxes)
+        return replace(self, score=self.score * share, cells=cells, boxes=boxes, instances=instances)
 
 
 class Searcher:
     def __init__(self, heads: TopDown) -> None:
-        self.association, self.detector = heads.association, heads.detector
+        self.association, self.detector, self.refiner = heads.association, heads.detector, heads.refiner
         self._queries: WeakKeyDictionary[Concept, Query] = WeakKeyDictionary()
 
     @torch.no_grad()
@@ -77,12 +84,13 @@ class Searcher:
     @torch.no_grad()
     def find(self, scene: Scene, concept: Concept, threshold: float) -> Result:
         query = self.query(concept, scene.encoder)
-        whole = self._look(scene, scene.whole, query)
+        whole = self._look(scene, scene.whole, query, threshold)
         size = query.small_size() or _tiny_size(whole)
         tiles = [View(window) for window in plan_tiles(scene.width, scene.height, size)] if size else []
         sightings, candidates = [whole], whole.scored_boxes()
         if size and tiles:
-            sightings = [whole.only(area(whole.boxes.xyxy) > (LARGE * size) ** 2), *self._scan(scene, tiles, query)]
+            large = whole.only(lambda xyxy: area(xyxy) > (LARGE * size) ** 2)
+            sightings = [large, *self._scan(scene, tiles, query, max(threshold, FAINT))]
             candidates = Boxes.join([sighting.scored_boxes() for sighting in sightings])
             candidates = candidates[candidates.scores >= FAINT]
         best = max(sightings, key=lambda sighting: sighting.score)
@@ -92,20 +100,25 @@ class Searcher:
             best.score, best.view.peak(best.cells * best.cosines), boxes, scene.raster.rgb, partial(_render, sightings)
         )
 
-    def _scan(self, scene: Scene, tiles: list[View], query: Query) -> list[_Sighting]:
-        # Each tile is one more chance to be wrong, so each must be the surer.
-        doubt, sightings = 0.5 * math.log(len(tiles)), []
+    def _scan(self, scene: Scene, tiles: list[View], query: Query, threshold: float) -> list[_Sighting]:
+        sightings = []
         for start in track(range(0, len(tiles), TILE_BATCH), "Tiles"):
             encode_views([(scene, tile) for tile in tiles[start : start + TILE_BATCH]])
             for tile in tiles[start : start + TILE_BATCH]:
-                seen = self._look(scene, tile, query, doubt)
-                sightings.append(seen.only(owned(seen.boxes.xyxy, tile.window, scene.width, scene.height)))
-        return sightings
+                sightings.append(self._look(scene, tile, query, threshold))
+        # Each tile is one more chance to be wrong, so each must be the surer, unless many of them see the concept.
+        doubt = math.sqrt(len(tiles) / max(1, sum(seen.score for seen in sightings)))
+        return [
+            replace(seen, score=seen.score / (seen.score + doubt * (1 - seen.score))).only(
+                partial(owned, tile=seen.view.window, width=scene.width, height=scene.height)
+            )
+            for seen in sightings
+        ]
 
-    def _look(self, scene: Scene, view: View, query: Query, doubt: float = 0) -> _Sighting:
-        survey = self._survey(scene, view)
-        evidence = self.detector(survey, query.prompts, query.setting(scene, view))
-        score = 0.0 if scene.is_blank(view) else (evidence.present - doubt).sigmoid().item()
+    def _look(self, scene: Scene, view: View, query: Query, threshold: float) -> _Sighting:
+        survey, setting = self._survey(scene, view), query.setting(scene, view)
+        evidence = self.detector(survey, query.prompts, setting)
+        score = 0.0 if scene.is_blank(view) else evidence.present.sigmoid().item()
         # The head rates all of an object alike. The plain cosine says which place and which box fit best.
         cosines = evidence.cosines[0]
         right = (evidence.box_right[0] + COSINE_WEIGHT * (cosines - cosines.max())).sigmoid().cpu().numpy()
@@ -113,18 +126,30 @@ class Searcher:
             grid.view(survey.shape).cpu().numpy() for grid in (evidence.on_object.sigmoid(), cosines.clamp(min=0.01))
         )
         boxes = Boxes(view.to_pixels(survey.xyxy.cpu().numpy(), survey.shape), right)
-        return _Sighting(view, scene.edges(view), score, cells, fit, boxes)
+        if score < threshold:
+            instances = boxes[:0]
+        elif evidence.known[0] > KNOWN:  # the box head has learnt this kind's boxes, and does better than the refiner
+            instances = Boxes(boxes.xyxy, right**1.5)
+        else:
+            instances = self._refined(view, survey, evidence, setting)
+        return _Sighting(view, scene.edges(view), score, cells, fit, boxes, instances)
+
+    def _refined(self, view: View, survey: Survey, evidence: Evidence, setting: Setting) -> Boxes:
+        proposals = propose(survey, evidence, setting, 0)
+        xyxy, logits = (rounds[-1] for rounds in self.refiner(survey, evidence, setting, 0, proposals))
+        inside = clipped(xyxy, *survey.shape).cpu().numpy()
+        return Boxes(view.to_pixels(inside, survey.shape), logits.sigmoid().cpu().numpy())
 
     def _survey(self, scene: Scene, view: View) -> Survey:
         features = scene.features(view)
 
-        def boxes() -> Tensor:
-            return self.detector.box_head.predict(self.association.unit_patches(features.patches))[0]
-
         def survey() -> Survey:
-            predicted = scene.derived(("boxes", view), boxes)
+            binding = scene.binding(view)
+            boxes = scene.derived(
+                ("boxes", view), lambda: self.detector.predict_boxes(features, self.association, binding)
+            )
             with mixed_precision(scene.encoder.device):
-                return self.detector.survey(features, self.association, predicted)
+                return self.detector.survey(features, self.association, binding, boxes)
 
         # A survey takes ten times the memory of its features: too much to keep for hundreds of tiles.
         return scene.derived("survey", survey) if view == scene.whole else survey()
@@ -132,12 +157,14 @@ class Searcher:
 
 def _tiny_size(whole: _Sighting) -> float | None:
     """The instances' side in pixels, if the whole view sees the concept, but only very small or in a crowd."""
-    if whole.score < 0.5:
+    if whole.score < HINT:
         return None
     likely = whole.cells.ravel() >= 0.6 * whole.cells.max()
     size = float(np.sqrt(np.median(area(whole.boxes.xyxy[likely]))))
     share = size / side(whole.view.window)
-    return size if share < TINY or likely.mean() / share**2 > CROWD else None
+    if likely.mean() / share**2 > CROWD:
+        return 0.8 * size  # boxes in a crowd come out too large
+    return size if share < TINY and whole.score >= 0.5 else None
 
 
 def _render(sightings: list[_Sighting], width: int, height: int) -> np.ndarray:

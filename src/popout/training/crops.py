@@ -6,11 +6,11 @@ import numpy as np
 
 from popout.boxes import intersection
 from popout.encoders.encoder import Encoder
-from popout.encoders.grid import CROP_PATCHES, fit
+from popout.encoders.grid import CROP_PATCHES, fit, framed
 from popout.images import read_image
 from popout.labels.entry import Box, whole_pixels
 from popout.progress import track
-from popout.top_down.association import Crops
+from popout.top_down.crops import Crops
 from popout.training.dataset import Record
 from popout.training.feature_store import CropStore
 from popout.training.jitter import jittered_crop
@@ -35,7 +35,8 @@ def encode_crops(
         image = read_image(record.path).rgb
         for _, box, seed in pieces:
             copies = [image.crop(whole_pixels(box)), *(jittered_crop(image, box, seed + 1 + j) for j in range(jitters))]
-            store.write(done, Crops.of(encoder([fit(copy, CROP_PATCHES, encoder.patch_size) for copy in copies])))
+            views = [framed(fit(copy, CROP_PATCHES, encoder.patch_size), encoder.patch_size) for copy in copies]
+            store.write(done, Crops.of([features.unframed() for features in encoder(views)]))
             done += 1
 
 

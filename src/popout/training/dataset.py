@@ -37,12 +37,11 @@ class Dataset:
         return [record for record in self.records if record.split == split and record.instances is not None]
 
     def training(self) -> list[Record]:
-        """The labelled training images, with the objects of held-out classes marked difficult."""
-
-        def hide(instance: Instance) -> Instance:
-            return replace(instance, difficult=True) if instance.label in self.held_out else instance
-
-        return [replace(record, instances=list(map(hide, record.instances or []))) for record in self.labelled("train")]
+        """The labelled training images, in which held-out classes are background, as all that no label names is."""
+        return [
+            replace(record, instances=[i for i in record.instances or [] if i.label not in self.held_out])
+            for record in self.labelled("train")
+        ]
 
     def corpus(self) -> list[Record]:
         """The images that discovery learns from, each once, in an order that no label or file name affects."""
@@ -53,7 +52,7 @@ class Dataset:
         """For files that will lie under `new` rather than `old`."""
 
         def move(path: str) -> str:
-            return str(new / Path(path).relative_to(old))
+            return str(new / Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
 
         return replace(
             self, records=[replace(r, path=move(r.path), mask=r.mask and move(r.mask)) for r in self.records]

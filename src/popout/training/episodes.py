@@ -2,26 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from pathlib import Path
+from typing import Literal
 
 import numpy as np
-import torch
 
+from popout.top_down.kinds import KINDS
 from popout.training.dataset import MIN_CLASS_IMAGES
 from popout.training.feature_store import CropStore, SceneStore
 
 EXEMPLAR_COUNTS = (1, 1, 2, 3, 4, 4, 4, 8, 16)
 COUNTER_EXAMPLE_COUNTS = (0, 0, 0, 0, 1, 4)
-FORGOTTEN_SHARES = (0.0, 0.3, 0.6)
+FORGOTTEN_SHARES = (0.0, 0.3, 0.6, 0.9)
+MIN_KIND_IMAGES = 10
+
+Source = Literal["labelled", "composed", "mined"]
 
 
 class Episodes:
-    """Of one source: the labelled photographs, or the `composed` scenes, whose labels are FAMILY/NUMBER/ORIGIN."""
+    """Of one source of classes. Those of composed scenes are named FAMILY/NUMBER/ORIGIN."""
 
     def __init__(
-        self, scenes: SceneStore, crops: CropStore, random: np.random.Generator, composed: bool = False
+        self, scenes: SceneStore, crops: CropStore, random: np.random.Generator, source: Source = "labelled"
     ) -> None:
-        self.scenes, self.crops, self.random, self.composed = scenes, crops, random, composed
+        self.scenes, self.crops, self.random, self.source = scenes, crops, random, source
         self.sources, members = np.array(crops.sources), defaultdict(list)
         for number, label in enumerate(crops.labels):
             members[label].append(number)
@@ -32,12 +35,12 @@ class Episodes:
             if len(set(self.sources[pool])) >= MIN_CLASS_IMAGES
         }
         self.classes = sorted(self.pools)
-
-    @classmethod
-    def open(
-        cls, folder: Path, device: torch.device, random: np.random.Generator, composed: bool = False
-    ) -> "Episodes":
-        return cls(SceneStore(folder / "features", device), CropStore(folder / "crops", device), random, composed)
+        # Each class that is common enough to be known by heart, and its slot.
+        self.kinds = {
+            label: slot
+            for slot, (label, pool) in enumerate(self.pools.items())
+            if slot < KINDS and len(set(self.sources[pool])) >= MIN_KIND_IMAGES and source == "labelled"
+        }
 
     def counts(self) -> tuple[int, int]:
         """How many exemplars and counter-examples every concept of one step gets."""
@@ -45,7 +48,7 @@ class Episodes:
         return int(self.random.choice(EXEMPLAR_COUNTS)), int(unlike)
 
     def forgotten_share(self) -> float:
-        """Of the memory's classes. A concept whose class is forgotten stands in for one that training never saw."""
+        """Of the training classes. A concept whose class is forgotten stands in for one that training never saw."""
         return float(self.random.choice(FORGOTTEN_SHARES))
 
     def objects(self, label: str, count: int, not_from: str | None = None) -> np.ndarray:
@@ -62,7 +65,7 @@ class Episodes:
     def others(self, labels: Collection[str], count: int) -> list[str]:
         """Classes that are none of `labels`. Of composed ones, the same family's come first: they are hardest."""
         others = self.some([label for label in self.classes if label not in labels], len(self.classes))
-        if self.composed:
+        if self.source == "composed":
             families = {label.split("/")[0] for label in labels}
             origins = {label.split("/", 2)[2] for label in labels} - {""}
             others = [label for label in others if label.split("/", 2)[2] not in origins]

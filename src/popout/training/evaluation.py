@@ -102,17 +102,16 @@ def evaluate(model: Model, protocol: Protocol) -> dict[str, float]:
 
     Held-out classes are reported apart, as `unseen_...`.
     """
-    searches, discovery = observe(model, protocol)
+    searches = observe(model, protocol, discovery := Discovery())
     seen, unseen = (
         mean_figures([s for s in searches if (s.asked.label in protocol.held_out) == held]) for held in (False, True)
     )
     return seen | {f"unseen_{name}": value for name, value in unseen.items()} | discovery.figures()
 
 
-def observe(model: Model, protocol: Protocol) -> tuple[list[Search], Discovery]:
+def observe(model: Model, protocol: Protocol, discovery: Discovery | None = None) -> list[Search]:
     """Ask every concept of every image, but for those its exemplars came from and those where it is only difficult."""
     searches = [Search(asked, asked.concept(model)) for asked in protocol.sets if model.manifest.top_down]
-    discovery = Discovery()
     for record in track(protocol.images, "Evaluating"):
         scene, classes = model.encode(record.path), np.asarray(Image.open(record.mask)) if record.mask else None
         fair = [search for search in searches if not search.asked.came_from(record)]
@@ -122,8 +121,9 @@ def observe(model: Model, protocol: Protocol) -> tuple[list[Search], Discovery]:
             if not (len(true) and difficult.all()):
                 mask = None if classes is None else classes == 1 + protocol.mask_classes.index(search.asked.label)
                 search.add(model.find(scene, search.concept, LOW_THRESHOLD), true, difficult, mask)
-        discovery.add(model.discover(scene, max(RECALL_AT), 0), record, classes)
-    return searches, discovery
+        if discovery:
+            discovery.add(model.discover(scene, max(RECALL_AT), 0), record, classes)
+    return searches
 
 
 def _truth(record: Record, label: str | None = None) -> tuple[np.ndarray, np.ndarray]:

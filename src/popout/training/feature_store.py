@@ -11,7 +11,7 @@ from popout.encoders.encoder import Encoder
 from popout.encoders.grid import SCENE_PATCHES, Features, fit
 from popout.images import read_image
 from popout.progress import track
-from popout.top_down.association import PADDED, Crops
+from popout.top_down.crops import PADDED, Crops
 from popout.training.dataset import Record
 
 BATCH = 32
@@ -62,6 +62,7 @@ class CropStore:
         (folder / "objects.json").write_text(json.dumps({"objects": objects, "copies": copies}))
         for name, shape in (
             ("patches", (PADDED, channels)),
+            ("middle", (PADDED, channels)),
             ("embeddings", (channels,)),
             ("layout", (PADDED, 4)),
             ("colours", (PADDED, 3)),

@@ -5,18 +5,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from popout.box_head import cover
+from popout.encoders.encoder import mixed_precision
+from popout.encoders.grid import Features
 from popout.progress import track
 from popout.top_down.association import Association
+from popout.top_down.kinds import KINDS
 from popout.training.box_training import BoxLesson
 from popout.training.dataset import Record
+from popout.training.episodes import Episodes
 from popout.training.feature_store import SceneStore
-from popout.training.loop import optimise
+from popout.training.probe import fit_probe
 
-PROBE_SCENES, PROBE_CELLS, PROBE_BATCH = 2500, 96, 2048
+PROBE_SCENES, PROBE_CELLS, PROBE_ROUNDS = 2500, 128, 2
 
 
 @dataclass(frozen=True)
@@ -36,52 +40,71 @@ def _boxed(record: Record, scenes: SceneStore) -> SceneLesson:
     )
 
 
-def composed_lessons(records: list[Record], scenes: SceneStore) -> list[SceneLesson]:
-    """Here the masks are known: they are the shapes that were pasted."""
+def masked_lessons(records: list[Record], scenes: SceneStore) -> list[SceneLesson]:
+    """Here the masks are known: each record has a picture of which instance, from 1, shows where."""
     lessons = []
     for record in records:
         lesson, owners = _boxed(record, scenes), np.asarray(Image.open(str(record.mask)))
-        (rows, columns), count = lesson.shape, 1 + len(lesson.labels)
-        cells = (np.arange(record.height) * rows // record.height)[:, None] * columns + np.arange(
-            record.width
-        ) * columns // record.width
+        (rows, columns), (height, width), count = lesson.shape, owners.shape, 1 + len(lesson.labels)
+        cells = (np.arange(height) * rows // height)[:, None] * columns + np.arange(width) * columns // width
         pixels = np.bincount((cells * count + owners).ravel(), minlength=rows * columns * count).reshape(-1, count)
         lessons.append(replace(lesson, masks=lesson.xyxy.new_tensor((pixels[:, 1:] / pixels.sum(1, keepdims=True)).T)))
     return lessons
 
 
-def photograph_lessons(records: list[Record], scenes: SceneStore, association: Association) -> list[SceneLesson]:
-    """A cell in a box is kept as far as its own image, and then all the images together, say that it is the object."""
+def photograph_lessons(records: list[Record], episodes: Episodes, association: Association) -> list[SceneLesson]:
+    """A cell in a box is kept as far as its own image, and then all the images together, say that it is the object.
 
-    def patches(lesson: SceneLesson) -> Tensor:
-        return association.unit_patches(scenes[lesson.key].patches).flatten(0, 1)
-
-    boxed = [_boxed(record, scenes) for record in records]
-    rough = [replace(s, masks=masks_from_boxes(patches(s), s.masks, s.labels)) for s in track(boxed, "Shaping boxes")]
-    numbers = {label: i for i, label in enumerate(sorted({label for s in boxed for label in s.labels}), 1)}
-    samples, targets = [], []
-    for lesson in rough[:PROBE_SCENES]:
-        cells = torch.randperm(lesson.masks.shape[1])[:PROBE_CELLS]
-        of_class = lesson.masks.new_zeros(1 + len(numbers), PROBE_CELLS)
-        for label, mask in zip(lesson.labels, lesson.masks, strict=True):
-            of_class[numbers[label]] += mask[cells]
-        of_class[0] = (1 - of_class.sum(0)).clamp(min=0)
-        samples.append(patches(lesson)[cells].half())
-        targets.append((of_class / of_class.sum(0)).T)
-    probe = _probe(torch.cat(samples), torch.cat(targets))
-    lessons = []
-    for whole, lesson in zip(boxed, rough, strict=True):
-        # Each cell chooses between background and the classes whose boxes it lies in.
-        logits = probe(patches(lesson)).T
-        allowed = torch.zeros_like(logits).index_add_(
-            0, own := logits.new_tensor([numbers[label] for label in lesson.labels]).long(), whole.masks
-        )
-        allowed[0] = 1
-        chance = (logits + (allowed.clamp(max=1) + 1e-9).log()).softmax(0)[own]
-        masks = whole.masks * chance * (0.4 + 0.6 * lesson.masks / whole.masks.clamp(min=1e-6))
-        masks = (1.3 * masks / masks.amax(1, keepdim=True).clamp(min=1e-6)).minimum(whole.masks)
-        lessons.append(replace(lesson, masks=_behind_smaller(masks, whole.masks)))
+    What all the images say is the known kinds' classifier of patches, so this fits that too.
+    """
+    scenes, kinds = episodes.scenes, association.kinds
+    boxed, rough = [_boxed(record, scenes) for record in records], []
+    samples: list[tuple[Tensor, Tensor]] = []
+    for lesson in track(boxed, "Shaping boxes"):
+        view = scenes[lesson.key]
+        patches = association.unit_patches(view.patches).flatten(0, 1)
+        rough.append(replace(lesson, masks=masks_from_boxes(patches, lesson.masks, lesson.labels)))
+        if len(samples) < PROBE_SCENES:
+            cells = torch.randperm(len(patches))[:PROBE_CELLS]
+            samples.append((cells, _vectors(association, view)[cells].half()))
+    vectors, lessons = torch.cat([sample for _, sample in samples]), rough
+    for _ in range(PROBE_ROUNDS):
+        shares = [_of_kinds(s, episodes)[:, cells] for s, (cells, _) in zip(lessons, samples, strict=False)]
+        targets = torch.cat([F.normalize(share, 1, 0).T.half() for share in shares])
+        kinds.patch_probe.copy_(fit_probe(vectors, targets, 0.01))
+        lessons = [
+            _cleaned(whole, lesson, episodes, _vectors(association, scenes[lesson.key]), kinds.patch_probe)
+            for whole, lesson in zip(boxed, rough, strict=True)
+        ]
     return lessons
+
+
+def _vectors(association: Association, view: Features) -> Tensor:
+    with mixed_precision(view.patches.device):
+        return association.cells(view).transpose(0, 1).flatten(1)
+
+
+def _slots(lesson: SceneLesson, episodes: Episodes) -> Tensor:
+    """Each object's column in the classifier. A class too rare to be known has the background's."""
+    return lesson.xyxy.new_tensor([1 + episodes.kinds.get(label, -1) for label in lesson.labels]).long()
+
+
+def _of_kinds(lesson: SceneLesson, episodes: Episodes) -> Tensor:
+    """How much of each cell is background, and each known kind: (1 + KINDS, N)."""
+    shares = lesson.masks.new_zeros(1 + KINDS, lesson.masks.shape[1])
+    shares.index_add_(0, _slots(lesson, episodes), lesson.masks)
+    shares[0] = (1 - shares[1:].sum(0)).clamp(min=0)
+    return shares
+
+
+def _cleaned(whole: SceneLesson, rough: SceneLesson, episodes: Episodes, vectors: Tensor, probe: Tensor) -> SceneLesson:
+    """Each cell chooses between background and the classes whose boxes it lies in."""
+    allowed = _of_kinds(whole, episodes).clamp(max=1)
+    allowed[0] = 1
+    chance = ((vectors @ probe[:-1] + probe[-1]).T + (allowed + 1e-9).log()).softmax(0)[_slots(whole, episodes)]
+    masks = chance**2 * (0.4 * whole.masks + 0.6 * rough.masks)
+    masks = (1.1 * masks / masks.amax(1, keepdim=True).clamp(min=1e-6)).minimum(whole.masks)
+    return replace(rough, masks=_behind_smaller(masks, whole.masks))
 
 
 def masks_from_boxes(patches: Tensor, inside: Tensor, labels: list[str]) -> Tensor:
@@ -104,15 +127,3 @@ def _behind_smaller(masks: Tensor, inside: Tensor) -> Tensor:
     """Where objects overlap, the one with the smaller box is usually in front."""
     areas = inside.sum(1)
     return masks * (1 - 0.9 * ((areas[None] < areas[:, None]).float() @ masks).clamp(max=1))
-
-
-def _probe(patches: Tensor, targets: Tensor) -> nn.Module:
-    """A linear classifier of patches, which serves only to clean the masks and is no part of the model."""
-    probe = nn.Linear(patches.shape[1], targets.shape[1], device=patches.device)
-
-    def losses() -> dict[str, Tensor]:
-        batch = torch.randint(len(patches), (PROBE_BATCH,))
-        return {"class": F.cross_entropy(probe(patches[batch].float()), targets[batch])}
-
-    optimise("masks", probe.parameters(), losses, 600, 0.2, decay=0.01)
-    return probe.requires_grad_(False)

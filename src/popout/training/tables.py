@@ -45,9 +45,7 @@ def write_tables(
     if len(sets) > 1:
         rows[f"k{USUAL}_unlike{USUAL}"] = _with_look_alikes(model, rows[f"k{USUAL}"])
     images = some_images(records, max_images)
-    searches, _ = observe(
-        model, Protocol(images, [s for row in rows.values() for s in row], benchmark.mask_classes, [])
-    )
+    searches = observe(model, Protocol(images, [s for row in rows.values() for s in row], benchmark.mask_classes, []))
     outcomes = {name: searches[i * len(sets) : (i + 1) * len(sets)] for i, name in enumerate(rows)}
     figures = {name: mean_figures(row) for name, row in outcomes.items()}
     stages = _by_stage(model, outcomes[f"k{USUAL}"], images) if kind == "seen" else {}

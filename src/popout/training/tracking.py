@@ -11,9 +11,9 @@ from importlib.metadata import requires, version
 from pathlib import Path
 from typing import Any
 
+from popout.loop import Curves
 from popout.manifest import Manifest
 from popout.registry import ARTIFACT, import_mlflow
-from popout.training.loop import Curves
 
 EXPERIMENT = "popout"
 DECIDING = ("identify_map", "location_map", "box_ap50", "presence_f1", "corloc")  # their mean picks the champion

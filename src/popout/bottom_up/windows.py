@@ -1,23 +1,16 @@
-"""Candidate boxes on a saliency grid, with scores. Coordinates are in cells."""
+"""A lattice of windows on a saliency grid, scored as in the paper. Coordinates are in cells."""
 
 from functools import cache
 from itertools import product
 
 import numpy as np
 
-from popout.boxes import Boxes, iou
+from popout.boxes import Boxes
 from popout.edges import stretch
 
 ZOOM = 4  # windows are scored on a map this much finer than the grid
 SIDES = (1, 0.75, 0.55, 0.4, 0.3, 0.2, 0.13, 0.09)  # of windows, as shares of the image's
 WINDOW_CEILING = 0.02  # windows only fill a long list, so they rank below any likely box
-
-
-def predicted_boxes(xyxy: np.ndarray, quality: np.ndarray, saliency: np.ndarray) -> Boxes:
-    """Each cell's box, scored by the cell's saliency, the box's expected IoU, and how many salient cells agree."""
-    weights = saliency.ravel() ** 2 * quality + 1e-9
-    agreement = ((iou(xyxy, xyxy) - 0.4) / 0.4).clip(0, 1) @ weights / weights.sum()
-    return Boxes.of(xyxy, saliency.ravel() * quality * (0.02 + 0.98 * agreement) ** 0.2)
 
 
 def windows(saliency: np.ndarray) -> Boxes:

@@ -1,0 +1,84 @@
+"""`popout index` and `discover` on large corpora: python -m benchmarks.corpus_size FOLDER
+
+Encoding would take hours, so the features are synthetic: the patches of a few of the folder's photographs, with random
+embeddings. All else is the real work, each size in a process of its own. The corpus grows, as a user's would.
+"""
+
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from hashlib import sha256
+from multiprocessing import get_context
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+import popout
+from popout.encoders.encoder import Encoder, choose_device
+from popout.encoders.grid import SCENE_PATCHES, Features, fit
+from popout.folders import list_images
+from popout.images import read_image
+from popout.indexing.adapt import CACHE, build_model
+from popout.indexing.studies import Studies
+from popout.manifest import BUNDLED, Manifest
+from popout.report import complain
+
+SIZES = (2_500, 10_000, 100_000)
+PHOTOGRAPHS = 30
+
+
+class Synthetic(Studies):
+    @cached_property
+    def _views(self) -> dict[Path, Features]:
+        pixels = {path: fit(read_image(path).rgb, SCENE_PATCHES, 14) for path in set(self.images.values())}
+        return dict(zip(pixels, self.encoder(list(pixels.values())), strict=True))
+
+    def look(self, key: str) -> tuple[Image.Image, Features]:
+        self._last = view = self._views[self.images[key]]
+        return Image.new("RGB", (1, 1)), replace(view, embedding=torch.randn_like(view.embedding))
+
+    def guess(self, image: Image.Image) -> Tensor:
+        return (self._last.attention > 1).float()
+
+
+def build(size: int, photographs: list[Path], out: Path) -> tuple[float, int]:
+    """Seconds, and the peak memory in bytes."""
+    start, base = time.perf_counter(), Manifest.read(BUNDLED)
+    images = {sha256(bytes(str(i), "ascii")).hexdigest(): photographs[i % len(photographs)] for i in range(size)}
+    build_model(
+        Synthetic(images, Encoder(base.encoder, choose_device("cpu")), out / CACHE, complain), BUNDLED, base, out
+    )
+    return time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def main(photographs: list[Path], out: Path) -> None:
+    models, rows = {}, {}
+    for size in SIZES:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            seconds, memory = pool.submit(build, size, photographs, out).result()
+        own, disk = (sum(512 * f.stat().st_blocks for f in files) for files in (out.glob("*"), out.rglob("*")))
+        rows[size] = f"| {size:,} | {seconds:.0f} | {memory / 1e6:.0f} | {own / 1e6:.0f} | {disk / 1e6:.0f} |"
+        models[size] = popout.load(out, "cpu")
+    times: dict[int, list[float]] = {size: [] for size in SIZES}
+    for photograph in photographs * 2:
+        for size, model in models.items():
+            start = time.perf_counter()
+            model.discover(photograph)
+            times[size].append(time.perf_counter() - start)
+    print(
+        "| Images | Build, s | Peak memory, MB | Model, MB | With its cache, MB | `discover`, ms |\n" + "|---" * 6 + "|"
+    )
+    for size, row in rows.items():
+        print(row, f"{1000 * statistics.median(times[size]):.0f} |")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(list_images([Path(sys.argv[1])])[:PHOTOGRAPHS], Path(folder))

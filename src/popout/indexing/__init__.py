@@ -1,0 +1,1 @@
+"""Building the bottom-up half from unlabelled images, for `popout index` and the pipeline alike."""
