@@ -35,7 +35,7 @@ def propose(survey: Survey, evidence: Evidence, setting: Setting, concept: int) 
     votes = survey.agreeing[leaders] * right**2 + 1e-20
     voted = votes @ survey.xyxy / votes.sum(1, keepdim=True)
     cosines = evidence.cosines[concept]
-    shown = evidence.on_object[concept].sigmoid() * (4 * (cosines - cosines.max())).exp()
+    shown = evidence.on_object[concept].sigmoid() * (4 * (cosines - cosines.max())).exp() + 1e-20
     peaks = _best(shown, shown >= F.max_pool2d(shown.view(1, *survey.shape), 3, 1, 1).flatten())
     bond = 2 * (survey.likeness[0, peaks] - 1) + 3 * survey.likeness[1:, peaks].log().sum(0)
     mass = (shown / shown[peaks, None]).clamp(max=1) * bond.exp()
@@ -101,7 +101,8 @@ class Refiner(nn.Module):
                 compare_measures((width + height) / 2, setting.log_sides[concept, None])[0],
             ]
             answer = refine(torch.cat([seen - 0.3, 3 * torch.cat(facts, 1)], 1))
-            moved = xyxy + (0.1 * answer[:, :4]).clamp(-0.45, 0.45) * size.repeat(1, 2)
+            edges = (0.1 * answer[:, :4]).clamp(-0.45, 0.45) + xyxy.new_tensor([-0.5, -0.5, 0.5, 0.5])
+            moved = centre.tile(2) + edges * size.tile(2)  # never reversed or empty
             boxes.append(moved)
             logits.append(answer[:, 4])
             xyxy = moved.detach()
