@@ -1,6 +1,6 @@
 # One section for each stage of dvc.yaml. docs/pipeline.md explains the stages.
 
-method: fast
+method: fast  # or paper, which docs/papers.md explains. Each skips the other's stages.
 seed: 0
 
 sample:
@@ -48,6 +48,42 @@ train_background:
   epochs: 5
   box_epochs: 8
   learning_rate: 0.0003
+
+paper_train:
+  preset: short       # or published, which took the authors a week on a GPU
+  comparisons: false  # true also trains the other networks of He et al.'s Table 1
+  published:
+    side: 224
+    layers: 4
+    batch: 50
+    optimiser: sgd
+    steps: [540000, 420000]  # of stages 1 and 2
+    learning_rates: [0.001, 0.0001]
+    positive_share: 0.3
+    balanced: false
+    shared_exemplars: false
+    naming: 0
+  short:
+    side: 32
+    layers: 3
+    batch: 50
+    optimiser: adamw
+    steps: [2600, 600]
+    learning_rates: [0.006, 0.001]
+    positive_share: 0.5
+    balanced: true           # draw classes equally often, not objects
+    shared_exemplars: true   # one set for each class in a batch
+    naming: 2                # the weight of a second loss, for naming the classes
+
+paper:  # what the papers leave open; `assemble` writes it into the model
+  neighbours: 4       # m of Siva et al.'s Eq 6
+  sift_weight: 0.4    # against a patch's colours
+  salient: 0.75       # T of Eq 9
+  segment_scale: 40   # Felzenszwalb's k
+  words: 64           # in the SIFT vocabulary
+  overlap: 0.5        # the IoU above which one box blocks another
+  windows: sliding    # what `find` asks the network about; or proposals
+  proposals: 300
 
 evaluate:
   exemplars: 4

@@ -11,7 +11,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from multiprocessing import get_context
 from pathlib import Path
@@ -23,9 +23,10 @@ from torch import Tensor
 import popout
 from popout.encoders.encoder import Encoder, choose_device
 from popout.encoders.grid import SCENE_PATCHES, Features, fit
+from popout.encoders.weights import DINOV2
 from popout.folders import list_images
 from popout.images import read_image
-from popout.indexing.adapt import CACHE, build_model
+from popout.indexing.adapt import CACHE, build_model, fast_half
 from popout.indexing.studies import Studies
 from popout.manifest import BUNDLED, Manifest
 from popout.report import complain
@@ -52,9 +53,8 @@ def build(size: int, photographs: list[Path], out: Path) -> tuple[float, int]:
     """Seconds, and the peak memory in bytes."""
     start, base = time.perf_counter(), Manifest.read(BUNDLED)
     images = {sha256(bytes(str(i), "ascii")).hexdigest(): photographs[i % len(photographs)] for i in range(size)}
-    build_model(
-        Synthetic(images, Encoder(base.encoder, choose_device("cpu")), out / CACHE, complain), BUNDLED, base, out
-    )
+    studies = Synthetic(images, Encoder(DINOV2, choose_device("cpu")), out / CACHE, complain)
+    build_model(partial(fast_half, studies, BUNDLED), BUNDLED, base, out)
     return time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 

@@ -26,9 +26,9 @@ from popout.indexing.studies import Studies
 from popout.loop import seeded
 from popout.manifest import BUNDLED
 from popout.report import complain
-from popout.scene import Scene
 from popout.training.evaluation import Discovery
 from popout.training.ingest import ingest
+from popout.views import PatchScene
 
 SIZES = (10, 50, 250, 1000)
 RATE = 0.003  # as in `make bundle`
@@ -60,7 +60,7 @@ def main(folder: Path) -> None:
         rows[f"Both, with a corpus of {len(half.corpus):,}"] = (half, "nms")
     outcomes = {name: Discovery() for name in rows}
     for record in dataset.labelled("val"):
-        scene = Scene(read_image(record.path), encoder)
+        scene = PatchScene(read_image(record.path), encoder)
         for name, (half, sampling) in rows.items():
             outcomes[name].add(half.discover(scene, 10, 0, sampling), record, None)
     print("| Saliency from |", " | ".join(SHOWN), "|\n" + "|---" * (1 + len(SHOWN)) + "|")

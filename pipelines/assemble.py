@@ -3,19 +3,23 @@
 import shutil
 
 from pipelines.settings import Settings
-from pipelines.stage import DATA, WEIGHTS, output, run
+from pipelines.stage import DATA, WEIGHTS, output, run, write_json
 from popout.encoders.weights import DINOV2
-from popout.manifest import BOTTOM_UP_FILE, TOP_DOWN_FILE, Manifest
+from popout.manifest import BOTTOM_UP_FILE, CONSTANTS_FILE, TOP_DOWN_FILE, Manifest
 
 
 def main(settings: Settings) -> None:
-    parts = {file.name: file for file in (DATA / "index/corpus").iterdir()}
-    parts |= {BOTTOM_UP_FILE: DATA / "discovery" / WEIGHTS, TOP_DOWN_FILE: DATA / "background" / WEIGHTS}
+    paper = settings.method == "paper"
+    parts = {file.name: file for file in (DATA / ("paper_corpus" if paper else "index/corpus")).iterdir()}
+    parts[TOP_DOWN_FILE] = DATA / "networks/unified_4.safetensors" if paper else DATA / "background" / WEIGHTS
+    parts[BOTTOM_UP_FILE] = DATA / "discovery" / WEIGHTS
     with output("model") as out:
         for name, file in parts.items():
             if file.exists():  # without labels there is no top-down half
                 shutil.copyfile(file, out / name)
-        Manifest.seal(out, settings.method, DINOV2)
+        if paper:
+            write_json(out / CONSTANTS_FILE, vars(settings.paper))
+        Manifest.seal(out, settings.method, None if paper else DINOV2)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """Cut out, jitter and encode each training object."""
 
+from pathlib import Path
+
 from pipelines.settings import Settings
-from pipelines.stage import CACHE, DATASET, output, run
+from pipelines.stage import CACHE, DATASET, build
 from popout.encoders.cache import CachedEncoder
 from popout.encoders.encoder import choose_device
 from popout.encoders.weights import DINOV2
@@ -11,11 +13,10 @@ from popout.training.dataset import Dataset
 MOST = 20  # objects of one class from one image
 
 
-def main(settings: Settings) -> None:
+def main(settings: Settings, out: Path) -> None:
     encoder, records = CachedEncoder(DINOV2, choose_device("auto"), CACHE), Dataset.load(DATASET).training()
-    with output("crops") as out:
-        encode_crops(records, encoder, out, settings.crop.jitters, settings.crop.background_share, MOST)
+    encode_crops(records, encoder, out, settings.crop.jitters, settings.crop.background_share, MOST)
 
 
 if __name__ == "__main__":
-    run(main)
+    build("fast", "crops", main)

@@ -1,7 +1,9 @@
 """Encode each labelled training image as a scene."""
 
+from pathlib import Path
+
 from pipelines.settings import Settings
-from pipelines.stage import CACHE, DATASET, output, run
+from pipelines.stage import CACHE, DATASET, build
 from popout.encoders.cache import CachedEncoder
 from popout.encoders.encoder import choose_device
 from popout.encoders.weights import DINOV2
@@ -9,11 +11,10 @@ from popout.training.dataset import Dataset
 from popout.training.feature_store import SceneStore
 
 
-def main(settings: Settings) -> None:
+def main(settings: Settings, out: Path) -> None:
     encoder = CachedEncoder(DINOV2, choose_device("auto"), CACHE)
-    with output("features") as out:
-        SceneStore(out, encoder.device).encode(Dataset.load(DATASET).training(), encoder)
+    SceneStore(out, encoder.device).encode(Dataset.load(DATASET).training(), encoder)
 
 
 if __name__ == "__main__":
-    run(main)
+    build("fast", "features", main)

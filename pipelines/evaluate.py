@@ -5,7 +5,7 @@ from pipelines.stage import DATA, DATASET, METRICS, output, run, write_json
 from popout.model import load
 from popout.training.dataset import Dataset
 from popout.training.evaluation import draw_examples, evaluate
-from popout.training.ingest import ingest
+from popout.training.ingest import ingest_whole
 from popout.training.protocol import Protocol
 from popout.training.tables import write_tables
 
@@ -21,8 +21,9 @@ def main(settings: Settings) -> None:
     with output("report") as out:
         draw_examples(model, protocols["val"], dataset.corpus(), out)  # MLflow compares only the top folder's files
         for folder in sorted(own.benchmarks.glob("*/")) if model.manifest.top_down else []:
-            benchmark = ingest(folder.name, folder, "auto", None, val_share=0, keep_splits=False, held_out=[])
-            figures |= write_tables(model, dataset, benchmark, own.synonyms, own.max_images, out / folder.name)
+            figures |= write_tables(
+                model, dataset, ingest_whole(folder), own.synonyms, own.max_images, out / folder.name
+            )
     write_json(METRICS / "model.json", figures)
 
 

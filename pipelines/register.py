@@ -22,7 +22,7 @@ def main(settings: Settings) -> None:
     own, dataset = settings.evaluate, Dataset.load(DATASET)
     protocol = Protocol.draw(dataset, "val", own.exemplars, own.sets, own.max_images)
     curves: Curves = {}
-    for folder in ("discovery", "association", "background"):
+    for folder in ("networks",) if settings.method == "paper" else ("discovery", "association", "background"):
         curves |= json.loads((DATA / folder / CURVES).read_bytes())
     trial = Trial(
         name=f"popout-{dataset.name}-{settings.method}",

@@ -1,23 +1,24 @@
 """Train the bottom-up head with no labels, as `popout index` does."""
 
+from pathlib import Path
+
 from safetensors.torch import load_file, save_file
 
 from pipelines.corpus import SPACE, open_corpus
 from pipelines.settings import Settings
-from pipelines.stage import CURVES, DATA, WEIGHTS, output, run, write_json
+from pipelines.stage import CURVES, DATA, WEIGHTS, build, write_json
 from popout.indexing.self_training import self_train
 from popout.loop import seeded
 
 
-def main(settings: Settings) -> None:
+def main(settings: Settings, out: Path) -> None:
     own, random = settings.self_train, seeded(settings.seed)
     studies, head = open_corpus(settings)
     head.space.load_state_dict(load_file(DATA / "index" / SPACE))
-    with output("discovery") as out:
-        sample = studies.sample(settings.index.sample)
-        write_json(out / CURVES, self_train(head, sample, own.epochs, own.learning_rate, random))
-        save_file(head.state_dict(), out / WEIGHTS)
+    sample = studies.sample(settings.index.sample)
+    write_json(out / CURVES, self_train(head, sample, own.epochs, own.learning_rate, random))
+    save_file(head.state_dict(), out / WEIGHTS)
 
 
 if __name__ == "__main__":
-    run(main)
+    build("fast", "discovery", main)

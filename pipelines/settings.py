@@ -17,6 +17,8 @@ from pydantic import (
 )
 
 from popout.errors import InputError
+from popout.paper.constants import Constants
+from popout.training.paper.schedule import Schedule
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -80,6 +82,17 @@ class TrainingWithBoxes(Training):
     box_epochs: NonNegativeFloat
 
 
+class PaperTrain(Section):
+    preset: Literal["short", "published"]
+    comparisons: bool
+    short: Schedule
+    published: Schedule
+
+    @property
+    def schedule(self) -> Schedule:
+        return getattr(self, self.preset)
+
+
 class Evaluate(Section):
     exemplars: Annotated[int, Field(ge=1, le=16)]
     sets: PositiveInt
@@ -89,7 +102,7 @@ class Evaluate(Section):
 
 
 class Settings(Section):
-    method: Literal["fast"]
+    method: Literal["fast", "paper"]
     seed: NonNegativeInt
     sample: Sample
     ingest: Ingest
@@ -102,6 +115,8 @@ class Settings(Section):
     self_train: Training
     train_association: Training
     train_background: TrainingWithBoxes
+    paper_train: PaperTrain
+    paper: Constants
     evaluate: Evaluate
 
 

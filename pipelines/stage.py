@@ -37,3 +37,16 @@ def run(main: Callable[[Settings], None]) -> None:
         main(read_settings())
     except PopoutError as error:
         sys.exit(f"popout: {error}")
+
+
+def build(method: str, name: str, main: Callable[[Settings, Path], None]) -> None:
+    """Run a stage of one method, which fills data/NAME. DVC has no optional stages: the other leaves a note."""
+
+    def chosen(settings: Settings) -> None:
+        with output(name) as out:
+            if settings.method == method:
+                main(settings, out)
+            else:
+                (out / "skipped.txt").write_text(f"Only `method: {method}` needs this stage.\n")
+
+    run(chosen)

@@ -1,9 +1,11 @@
 """He et al.'s stage 1."""
 
+from pathlib import Path
+
 from safetensors.torch import load_file, save_file
 
 from pipelines.settings import Settings
-from pipelines.stage import CURVES, DATA, WEIGHTS, output, run, write_json
+from pipelines.stage import CURVES, DATA, WEIGHTS, build, write_json
 from popout.encoders.encoder import choose_device
 from popout.loop import seeded
 from popout.manifest import TOP_DOWN_FILE
@@ -13,21 +15,20 @@ from popout.training.episodes import Episodes
 from popout.training.feature_store import CropStore, SceneStore
 
 
-def main(settings: Settings) -> None:
+def main(settings: Settings, out: Path) -> None:
     own, random, device = settings.train_association, seeded(settings.seed), choose_device("auto")
     episodes = Episodes(SceneStore(DATA / "features", device), CropStore(DATA / "crops", device), random)
     heads, curves = TopDown().to(device), {}
-    with output("association") as out:
-        if episodes.classes:
-            if settings.start.weights == "bundled":
-                heads.load_state_dict(load_file(DATA / "start" / TOP_DOWN_FILE))
-            else:
-                fit_space(heads.association, episodes)
-            fit_kinds(heads.association, episodes)
-            curves = train_association(heads.association, episodes, own.epochs, own.learning_rate)
-            save_file(heads.state_dict(), out / WEIGHTS)
-        write_json(out / CURVES, curves)
+    if episodes.classes:
+        if settings.start.weights == "bundled":
+            heads.load_state_dict(load_file(DATA / "start" / TOP_DOWN_FILE))
+        else:
+            fit_space(heads.association, episodes)
+        fit_kinds(heads.association, episodes)
+        curves = train_association(heads.association, episodes, own.epochs, own.learning_rate)
+        save_file(heads.state_dict(), out / WEIGHTS)
+    write_json(out / CURVES, curves)
 
 
 if __name__ == "__main__":
-    run(main)
+    build("fast", "association", main)

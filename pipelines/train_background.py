@@ -1,9 +1,11 @@
 """The box head, and then He et al.'s stage 2."""
 
+from pathlib import Path
+
 from safetensors.torch import load_file, save_file
 
 from pipelines.settings import Settings
-from pipelines.stage import CURVES, DATA, DATASET, WEIGHTS, output, run, write_json
+from pipelines.stage import CURVES, DATA, DATASET, WEIGHTS, build, write_json
 from popout.encoders.encoder import choose_device
 from popout.loop import seeded
 from popout.top_down.heads import TopDown
@@ -15,7 +17,7 @@ from popout.training.feature_store import CropStore, SceneStore
 from popout.training.scene_lessons import masked_lessons, photograph_lessons
 
 
-def main(settings: Settings) -> None:
+def main(settings: Settings, out: Path) -> None:
     own, random, device = settings.train_background, seeded(settings.seed), choose_device("auto")
     photographs = Episodes(SceneStore(DATA / "features", device), CropStore(DATA / "crops", device), random)
     heads, curves = TopDown().to(device), {}
@@ -25,18 +27,15 @@ def main(settings: Settings) -> None:
         lessons = masked_lessons(Dataset.load(DATA / source / DATASET.name).records, scenes)
         return [Course(episodes, lessons)] if episodes.classes else []
 
-    with output("background") as out:
-        if photographs.classes:
-            heads.load_state_dict(load_file(DATA / "association" / WEIGHTS))
-            lessons = photograph_lessons(Dataset.load(DATASET).training(), photographs, heads.association)
-            courses = [Course(photographs, lessons), *made("composed", SceneStore(DATA / "composed/features", device))]
-            curves = train_boxes(heads, courses, own.box_epochs, own.learning_rate)  # mined parts would split wholes
-            curves |= train_background(
-                heads, courses + made("mined", photographs.scenes), own.epochs, own.learning_rate
-            )
-            save_file(heads.state_dict(), out / WEIGHTS)
-        write_json(out / CURVES, curves)
+    if photographs.classes:
+        heads.load_state_dict(load_file(DATA / "association" / WEIGHTS))
+        lessons = photograph_lessons(Dataset.load(DATASET).training(), photographs, heads.association)
+        courses = [Course(photographs, lessons), *made("composed", SceneStore(DATA / "composed/features", device))]
+        curves = train_boxes(heads, courses, own.box_epochs, own.learning_rate)  # mined parts would split wholes
+        curves |= train_background(heads, courses + made("mined", photographs.scenes), own.epochs, own.learning_rate)
+        save_file(heads.state_dict(), out / WEIGHTS)
+    write_json(out / CURVES, curves)
 
 
 if __name__ == "__main__":
-    run(main)
+    build("fast", "background", main)

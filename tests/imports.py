@@ -14,11 +14,12 @@ def file_of(module):
 
 
 def imported_files(file):
-    """Imports inside functions are not followed."""
+    """Imports inside functions are not followed, but for those by which a model opens its method."""
     found, waiting = set(), [file]
     while waiting:
         if (file := waiting.pop()) and file not in found:
             found.add(file)
-            nodes = ast.parse(file.read_text()).body
+            tree = ast.parse(file.read_text())
+            nodes = ast.walk(tree) if file.name == "model.py" else tree.body
             waiting += [file_of(node.module) for node in nodes if isinstance(node, ast.ImportFrom)]
     return {str(file.relative_to(ROOT)) for file in found}

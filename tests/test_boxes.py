@@ -32,7 +32,7 @@ def test_cover_counts_pixels(a):
 @given(st.lists(st.tuples(box, st.floats(0, 1, width=32)), min_size=1, max_size=12))
 def test_groups_share_out_every_box_among_leaders_that_are_apart(scored):
     boxes = Boxes.of(*zip(*scored, strict=True))
-    found = list(groups(boxes, 0.4, 0))
+    found = list(groups([boxes], 0.4, 0))
     leaders = boxes[[members[0] for members in found]]
     assert sorted(np.concatenate(found)) == list(range(len(boxes)))
     assert (np.triu(iou(leaders.xyxy, leaders.xyxy), 1) <= 0.4).all()

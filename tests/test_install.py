@@ -6,7 +6,7 @@ import zipfile
 
 from tests.imports import ROOT
 
-EXTRAS = ("albumentations", "dvc", "great_expectations", "matplotlib", "mlflow", "skimage", "ts")
+EXTRAS = ("albumentations", "dvc", "great_expectations", "matplotlib", "mlflow", "ts")
 
 
 def test_the_wheel_works_outside_the_checkout_and_without_the_extras(park, photos, tmp_path):

@@ -101,8 +101,10 @@ def test_every_form_of_an_image_gives_one_answer(model, park, cat, tmp_path):
 
 
 def test_a_scene_is_encoded_once(model, park, cat, photos, monkeypatch):
-    cup, passes, network = model.concept([photos["coffee"]]), [], model._encoder._network
-    monkeypatch.setattr(model._encoder, "_network", lambda pixels: passes.append(len(pixels)) or network(pixels))
+    cup, passes, network = model.concept([photos["coffee"]]), [], model._method._encoder._network
+    monkeypatch.setattr(
+        model._method._encoder, "_network", lambda pixels: passes.append(len(pixels)) or network(pixels)
+    )
     scene = model.encode(park)
     model.find(scene, cat), model.find(scene, cup), model.discover(scene)
     assert passes == [1]

@@ -1,7 +1,8 @@
 """Scored boxes, their overlaps, and the grouping that suppression and sampling share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 
@@ -47,20 +48,26 @@ def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return shared / np.maximum(area(a)[:, None] + area(b) - shared, 1e-9)
 
 
-def groups(boxes: Boxes, overlap: float, threshold: float) -> Iterator[np.ndarray]:
-    """Non-maximum suppression: the indices of each surviving box, first, and of the boxes that it blocks."""
-    left = np.argsort(-boxes.scores, kind="stable")
-    while len(left) and boxes.scores[left[0]] >= threshold:
-        blocked = iou(boxes.xyxy[left[:1]], boxes.xyxy[left])[0] > overlap
-        blocked[0] = True
-        yield left[blocked]
-        left = left[~blocked]
+def groups(turns: Sequence[Boxes], overlap: float, threshold: float) -> Iterator[np.ndarray]:
+    """Non-maximum suppression: the indices of each surviving box, first, and of the boxes that it blocks.
+
+    `turns` are the same boxes under one or more scorings, which take turns to choose.
+    """
+    xyxy, left = turns[0].xyxy, np.arange(len(turns[0]))
+    for boxes in cycle(turns):
+        if not len(left) or boxes.scores[left[best := boxes.scores[left].argmax()]] < threshold:
+            return
+        blocked = iou(xyxy[best, None], xyxy)[0] > overlap
+        blocked[best] = False
+        yield np.append(left[best], left[blocked])
+        blocked[best] = True
+        xyxy, left = xyxy[~blocked], left[~blocked]
 
 
 def vote(boxes: Boxes, overlap: float, threshold: float) -> Boxes:
     """One box for each group: its members' mean, weighted by score, with the best member's score."""
     xyxy, scores = [], []
-    for members in groups(boxes, overlap, threshold):
+    for members in groups([boxes], overlap, threshold):
         weights = boxes.scores[members].astype(np.float64) ** 2 + 1e-30
         xyxy.append(weights @ boxes.xyxy[members] / weights.sum())
         scores.append(boxes.scores[members[0]])

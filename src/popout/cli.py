@@ -32,7 +32,8 @@ Like = Annotated[list[str] | None, Option(metavar="IMAGE[@X0,Y0,X1,Y1]", help="A
 Unlike = Annotated[list[str] | None, Option(metavar="IMAGE[@X0,Y0,X1,Y1]", help="A counter-example; up to 16.")]
 Saved = Annotated[Path | None, Option("--concept", metavar="FILE", help="A saved concept, in place of --like.")]
 Source = Annotated[
-    str | None, Option("--model", metavar="MODEL", help="A folder or models:/NAME@ALIAS; by default the bundled model.")
+    str | None,
+    Option("--model", metavar="MODEL", help="A folder, models:/NAME@ALIAS or `paper`; by default the bundled model."),
 ]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Threshold = Annotated[float, Option(help="The least score of a box.")]
@@ -87,7 +88,7 @@ def discover(
     inputs: Inputs,
     top: Annotated[int, Option(help="The most boxes in an image.")] = 10,
     threshold: Threshold = 0.5,
-    sampling: Annotated[str, Option(help="nms or coherent.")] = "nms",
+    sampling: Annotated[str | None, Option(help="nms or coherent; by default the model's own.")] = None,
     out: Out = None,
     as_json: Json = False,
     source: Source = None,

@@ -12,13 +12,14 @@ from popout.files import write_whole
 
 FORMAT, VERSION = "popout-model", 2
 MANIFEST_FILE, TOP_DOWN_FILE, BOTTOM_UP_FILE = "manifest.json", "top_down.safetensors", "bottom_up.safetensors"
-BUNDLED = Path(__file__).with_name("bundled")
+CONSTANTS_FILE = "paper.json"  # all that the `paper` method's discovery half needs
+BUNDLED, PAPER = Path(__file__).with_name("bundled"), Path(__file__).with_name("paper") / "within"
 
 
 @dataclass(frozen=True)
 class Manifest:
     method: str
-    encoder: Checkpoint
+    encoder: Checkpoint | None  # to download. A `paper` model holds all its weights.
     files: dict[str, str]  # name to SHA-256
 
     @property
@@ -27,7 +28,7 @@ class Manifest:
 
     @property
     def bottom_up(self) -> bool:
-        return BOTTOM_UP_FILE in self.files
+        return BOTTOM_UP_FILE in self.files or CONSTANTS_FILE in self.files
 
     @property
     def fingerprint(self) -> str:
@@ -35,7 +36,7 @@ class Manifest:
         return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
 
     @classmethod
-    def seal(cls, folder: Path, method: str, encoder: Checkpoint) -> None:
+    def seal(cls, folder: Path, method: str, encoder: Checkpoint | None) -> None:
         """Make a model of the files in `folder`."""
         manifest = cls(method, encoder, {file.name: file_sha256(file) for file in sorted(folder.iterdir())})
         stored = {"format": FORMAT, "version": VERSION, **asdict(manifest)}
@@ -49,10 +50,11 @@ class Manifest:
                 raise ModelError(f"{origin} was written by a newer popout (format {stored['version']}); upgrade popout")
             if stored["format"] == FORMAT and stored["version"] < VERSION:
                 raise ModelError(f"{origin} dates from before popout's first release; build it again with `dvc repro`")
-            manifest = cls(stored["method"], Checkpoint(**stored["encoder"]), dict(stored["files"]))
+            encoder = None if stored["method"] == "paper" else Checkpoint(**stored["encoder"])
+            manifest = cls(stored["method"], encoder, dict(stored["files"]))
         except (ValueError, KeyError, TypeError) as error:
             raise ModelError(f"{origin} has a {MANIFEST_FILE} that is damaged or not popout's: {error!r}") from error
-        if manifest.method != "fast":
+        if manifest.method not in ("fast", "paper"):
             raise ModelError(f"{origin} uses the method {manifest.method!r}, which this popout lacks")
         if any(Path(name).name != name for name in manifest.files):
             raise ModelError(f"{origin} lists files outside its own folder")
@@ -71,9 +73,11 @@ class Manifest:
 
 
 def model_folder(source: str | os.PathLike[str] | None) -> Path:
-    """Where the bundled model, a folder, or a version in the MLflow registry lies."""
+    """Where the bundled model, "paper", a folder, or a version in the MLflow registry lies."""
     if isinstance(source, str) and source.startswith("models:/"):
         from popout.registry import fetch
 
         return fetch(source)
+    if source == "paper" and not Path("paper", MANIFEST_FILE).exists():
+        return PAPER
     return BUNDLED if source is None else Path(source).expanduser()

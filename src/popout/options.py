@@ -8,12 +8,12 @@ MAX_TOP = 1000
 SAMPLINGS = ("nms", "coherent")
 
 
-def check_options(threshold: object = 0.5, top: object = 10, sampling: object = "nms") -> None:
+def check_options(threshold: object = 0.5, top: object = 10, sampling: object = None) -> None:
     if not isinstance(threshold, Real) or not 0 <= float(threshold) <= 1:
         raise InputError(f"threshold must be a number from 0 to 1, not {threshold!r}")
     if not isinstance(top, Integral) or not 1 <= int(top) <= MAX_TOP:
         raise InputError(f"top must be a whole number from 1 to {MAX_TOP}, not {top!r}")
-    if sampling not in SAMPLINGS:
+    if sampling not in (None, *SAMPLINGS):
         raise InputError(f"sampling must be {' or '.join(SAMPLINGS)}, not {sampling!r}")
 
 

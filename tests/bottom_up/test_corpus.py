@@ -3,7 +3,8 @@ import io
 import pytest
 import torch
 
-from popout.bottom_up.corpus import COPIES, Corpus, Summary
+from popout.bottom_up.corpus import Corpus, Summary
+from popout.bottom_up.similar import COPIES
 
 
 def corpus_of(embeddings):

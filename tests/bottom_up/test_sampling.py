@@ -21,6 +21,6 @@ def test_box_scores_equal_equation_12(size_bias):
 
 def test_coherent_sampling_takes_the_box_that_explains_its_group():
     candidates = Boxes.of([(0, 0, 20, 20), (2, 0, 22, 20), (4, 0, 24, 20), (50, 50, 60, 60)], [0.9, 0.8, 0.8, 0.3])
-    assert sample_boxes(candidates, 9, 0, 0.6, None).xyxy[:, 0].tolist() == [0, 50]
-    coherent = sample_boxes(candidates, 9, 0, 0.6, lambda xyxy: xyxy)
+    assert sample_boxes([candidates], 9, 0, 0.6, None).xyxy[:, 0].tolist() == [0, 50]
+    coherent = sample_boxes([candidates], 9, 0, 0.6, lambda xyxy: xyxy)
     assert coherent.xyxy[:, 0].tolist() == [2, 50] and np.allclose(coherent.scores, [0.9, 0.3])

@@ -7,13 +7,17 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 from mlflow import MlflowClient
+from requests import Session
 
 import popout
 from pipelines.workspace import CHECKOUT, environment, prepare
 from popout.indexing.adapt import adapt
 from popout.manifest import Manifest
+from popout.result import png_bytes
 from popout.serving.archives import archived_manifests
+from popout.serving.launcher import serving
 from popout.training.sample import write_sample
 
 NAME = "popout-sample-fast"
@@ -131,3 +135,25 @@ def test_bare_images_build_the_same_discovery_half(workspace, park):
 def test_the_index_command_builds_the_same_discovery_half(workspace, tmp_path):
     adapt(list((workspace / "Bare Images").iterdir()), tmp_path / "model", None, "auto", pytest.fail)
     assert Manifest.read(workspace / "data/model").files.items() < Manifest.read(tmp_path / "model").files.items()
+
+
+def test_the_paper_method_is_built_and_compared_under_the_same_names(workspace, park, cat):
+    paper = yaml.safe_load((CHECKOUT / "params.yaml").read_text())["paper_train"]["short"]
+    changes = {"method": "paper", "paper_train": {"short": paper | {"steps": [60, 10], "layers": 1, "side": 16}}}
+    stages_run(workspace, SMALL | changes)
+    client = registry(workspace)
+    ours, fast = (
+        client.get_run(client.get_model_version_by_alias(name, "champion").run_id).data.metrics
+        for name in ("popout-sample-paper", NAME)
+    )
+    assert {name for name in fast if name.startswith("val/")} <= ours.keys() and "loss/unified_4_windows/same" in ours
+    model = popout.load(workspace / "data/champion")
+    with serving(workspace / "data/archives", workspace / "server", 0, packed=True) as server, Session() as session:
+        session.trust_env, session.headers["Authorization"] = False, f"Bearer {server.key}"
+        image, like = {"image": png_bytes(park)}, {"exemplar_0": png_bytes(cat.like[0].crop.rgb)}
+        for endpoint, fields, found in (
+            ("localise", like, model.find(park, cat)),
+            ("proposals", {}, model.discover(park)),
+        ):
+            reply = session.post(f"{server.url}/predictions/{endpoint}", files=image | fields, timeout=60)
+            assert reply.json() == {"image": "image", **found.to_dict()}

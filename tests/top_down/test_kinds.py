@@ -9,7 +9,7 @@ from popout.top_down.kinds import KINDS, kind_evidence, with_odds
 
 
 def known(model, concept):
-    return float(model._top_down.query(concept, model._encoder).prompts.kinds.sum())
+    return float(model._method.top_down.query(concept, model._method._encoder).prompts.kinds.sum())
 
 
 def test_the_gate_opens_for_a_cat_and_not_for_coins_or_for_one_cat(model, photos, cat):

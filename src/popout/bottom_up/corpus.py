@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +10,12 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional as F
 
+from popout.bottom_up.similar import ImageIndex
 from popout.bottom_up.space import directions, quantise
 from popout.prototypes import cluster
 
-INDEX_FILE, PROTOTYPES_FILE = "corpus.faiss", "corpus.safetensors"
-SIMILAR_IMAGES = 20  # as in the paper
+PROTOTYPES_FILE = "corpus.safetensors"
 SAME_IMAGE = 0.85  # cosine of embeddings, above which two images may be one photograph, saved again
-COPIES = 4  # of one photograph. More images that are as near show one scene, and count as neighbours.
 SHARPNESS = 20  # of a patch's choice among prototypes
 
 
@@ -36,7 +33,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class Corpus:
-    stored_index: np.ndarray  # faiss's bytes, for an index of unit embeddings
+    index: ImageIndex  # of unit embeddings
     prototypes: Tensor  # (images, P, D)
 
     @classmethod
@@ -54,27 +51,15 @@ class Corpus:
                     np.array([[-0.4] * size, [0.4] * size], np.float32)
                 )  # the range of a unit embedding's entries
                 prototypes = summary.prototypes.new_empty(most, *summary.prototypes.shape)
-            index.add(_unit(summary.embedding))
+            index.add(_unit(summary.embedding)[None])
             prototypes[number] = summary.prototypes
-        return cls(faiss.serialize_index(index), prototypes[: index.ntotal])
-
-    @cached_property
-    def index(self) -> Any:
-        """Opened by the first search, so that `find` never pays for importing faiss."""
-        import faiss
-
-        return faiss.deserialize_index(self.stored_index)
+        return cls(ImageIndex(faiss.serialize_index(index)), prototypes[: index.ntotal])
 
     def __len__(self) -> int:
         return len(self.prototypes)
 
     def similar(self, embedding: Tensor) -> Tensor:
-        """The numbers of the images most like this one. An image is never its own neighbour."""
-        cosines, numbers = (
-            row[0] for row in self.index.search(_unit(embedding), min(SIMILAR_IMAGES + COPIES, len(self)))
-        )
-        copies = int((cosines[:COPIES] >= SAME_IMAGE).sum())
-        return torch.from_numpy(numbers[copies : copies + SIMILAR_IMAGES]).to(self.prototypes.device)
+        return torch.from_numpy(self.index.similar(_unit(embedding), SAME_IMAGE)).to(self.prototypes.device)
 
     def vote(self, embedding: Tensor, projected: Tensor, judge: Callable[[Tensor], Tensor]) -> Tensor | None:
         """For each patch (N, D), the mean of what `judge` says of the prototypes like it in the similar images."""
@@ -85,13 +70,13 @@ class Corpus:
         return (SHARPNESS * projected @ prototypes.T).softmax(1) @ judge(prototypes)
 
     def save(self, folder: Path) -> None:
-        self.stored_index.tofile(folder / INDEX_FILE)
+        self.index.save(folder)
         save_file({"prototypes": self.prototypes}, folder / PROTOTYPES_FILE)
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "Corpus":
-        return cls(np.fromfile(folder / INDEX_FILE, np.uint8), **load_file(folder / PROTOTYPES_FILE, str(device)))
+        return cls(ImageIndex.load(folder), **load_file(folder / PROTOTYPES_FILE, str(device)))
 
 
 def _unit(embedding: Tensor) -> np.ndarray:
-    return F.normalize(embedding.float(), dim=0)[None].cpu().numpy()
+    return F.normalize(embedding.float(), dim=0).cpu().numpy()

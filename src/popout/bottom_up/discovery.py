@@ -21,7 +21,7 @@ from popout.boxes import Boxes
 from popout.encoders.encoder import mixed_precision
 from popout.manifest import BOTTOM_UP_FILE
 from popout.result import Result
-from popout.scene import Scene
+from popout.views import PatchScene
 
 VOTE_SHARE = 0.35  # of the similar images in the saliency; the head has the rest
 RARE_SPREAD = 0.4  # rarity is spread less, or a small foreign object would fade into the fixture that it lies on
@@ -66,10 +66,10 @@ class BottomUp:
         return cls(head.to(device), Corpus.load(folder, device), Fixtures.load(folder, device))
 
     @torch.no_grad()
-    def discover(self, scene: Scene, top: int, threshold: float, sampling: str) -> Result:
+    def discover(self, scene: PatchScene, top: int, threshold: float, sampling: str) -> Result:
         seen, coherent = scene.derived(self, lambda: self._look(scene)), sampling == "coherent"
         candidates = seen.everything if coherent or threshold <= TREE_CEILING else seen.objects
-        chosen = sample_boxes(candidates, top, threshold, OVERLAP, seen.describe if coherent else None)
+        chosen = sample_boxes([candidates], top, threshold, OVERLAP, seen.describe if coherent else None)
         return Result(
             float(seen.objects.scores.max(initial=TREE_CEILING * seen.cells.max())),
             scene.whole.peak(seen.cells),
@@ -78,7 +78,7 @@ class BottomUp:
             partial(scene.edges(scene.whole).follow, seen.cells, 1.0),
         )
 
-    def _look(self, scene: Scene) -> _Outlook:
+    def _look(self, scene: PatchScene) -> _Outlook:
         view = scene.features(scene.whole)
         unit = self.head.space.unit(view.patches)
         projected, cells = self.head.space.project(unit), self.head(unit).sigmoid()

@@ -2,12 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
 from filelock import FileLock, Timeout
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from popout.bottom_up.fixtures import Fixtures
@@ -15,11 +17,13 @@ from popout.bottom_up.saliency import SaliencyHead
 from popout.encoders.encoder import Encoder, choose_device
 from popout.encoders.weights import file_sha256
 from popout.errors import InputError, ModelError
+from popout.images import read_image
 from popout.indexing.build import write_corpus
 from popout.indexing.self_training import self_train
 from popout.indexing.studies import Studies
 from popout.loop import seeded
-from popout.manifest import BOTTOM_UP_FILE, MANIFEST_FILE, TOP_DOWN_FILE, Manifest, model_folder
+from popout.manifest import BOTTOM_UP_FILE, CONSTANTS_FILE, MANIFEST_FILE, TOP_DOWN_FILE, Manifest, model_folder
+from popout.paper.corpus import write_pixel_corpus
 from popout.progress import track
 
 CACHE = ".popout-index"  # inside the model's folder, but no part of the model
@@ -53,8 +57,11 @@ def adapt(
     (out / CACHE).mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(out / CACHE / "lock", timeout=0), torch.random.fork_rng([]):
-            studies = Studies(_by_content(images, on_fault), Encoder(base.encoder, chosen), out / CACHE, on_fault)
-            return build_model(studies, folder, base, out)
+            by_content = _by_content(images, on_fault)
+            if base.encoder is None:
+                return build_model(partial(_paper_half, by_content, on_fault), folder, base, out)
+            studies = Studies(by_content, Encoder(base.encoder, chosen), out / CACHE, on_fault)
+            return build_model(partial(fast_half, studies, folder), folder, base, out)
     except Timeout:
         raise InputError(f"another `popout index` is writing to {out}") from None
 
@@ -69,20 +76,39 @@ def _by_content(images: Sequence[Path], on_fault: Callable[[InputError], None]) 
     return found
 
 
-def build_model(studies: Studies, folder: Path, base: Manifest, out: Path) -> Indexed:
-    """From the model in `folder`, whose manifest is `base`."""
-    random, head, built = seeded(0), SaliencyHead().to(studies.encoder.device), out / CACHE / "model"
-    head.load_state_dict(load_file(folder / BOTTOM_UP_FILE))
-    sample = studies.sample(SAMPLE)
+def build_model(half: Callable[[Path], Indexed], folder: Path, base: Manifest, out: Path) -> Indexed:
+    """The model in `folder`, whose manifest is `base`, with the discovery half that `half` writes to a folder."""
+    built = out / CACHE / "model"
     shutil.rmtree(built, ignore_errors=True)
     built.mkdir(parents=True)
-    write_corpus(studies, sample, head.space, PROTOTYPES, built)
-    self_train(head, sample, EPOCHS, RATE, random)
-    save_file(head.state_dict(), built / BOTTOM_UP_FILE)
-    if base.top_down:
-        shutil.copyfile(folder / TOP_DOWN_FILE, built / TOP_DOWN_FILE)
+    done = half(built)
+    for name in {TOP_DOWN_FILE, CONSTANTS_FILE} & base.files.keys():
+        shutil.copyfile(folder / name, built / name)
     Manifest.seal(built, base.method, base.encoder)
     for name in (*Manifest.read(built).files, MANIFEST_FILE):  # a mixture of old and new fails its hashes
         (built / name).replace(out / name)
+    return done
+
+
+def _paper_half(images: dict[str, Path], on_fault: Callable[[InputError], None], out: Path) -> Indexed:
+    def readable() -> Iterator[Image.Image]:
+        for key in track(sorted(images), "Indexing"):
+            try:
+                yield read_image(images[key]).rgb
+            except InputError as error:
+                on_fault(error)
+
+    count = write_pixel_corpus(readable(), out)
+    return Indexed(count, count, 0)
+
+
+def fast_half(studies: Studies, folder: Path, out: Path) -> Indexed:
+    """Starting from the head of the model in `folder`."""
+    random, head = seeded(0), SaliencyHead().to(studies.encoder.device)
+    head.load_state_dict(load_file(folder / BOTTOM_UP_FILE))
+    sample = studies.sample(SAMPLE)
+    write_corpus(studies, sample, head.space, PROTOTYPES, out)
+    self_train(head, sample, EPOCHS, RATE, random)
+    save_file(head.state_dict(), out / BOTTOM_UP_FILE)
     studies.keep_only(sample)
     return Indexed(len(studies.images), studies.encoded, len(Fixtures.load(out, torch.device("cpu"))))

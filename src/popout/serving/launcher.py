@@ -69,9 +69,9 @@ def serving(
         else:
             build_archives(source, run / "store")
         manifests = archived_manifests(run / "store")
-        for manifest in {manifest.encoder: manifest for manifest in manifests.values()}.values():
-            (run / manifest.encoder.relative_path).parent.mkdir()
-            (run / manifest.encoder.relative_path).symlink_to(locate(manifest.encoder).resolve())
+        for encoder in {manifest.encoder for manifest in manifests.values() if manifest.encoder}:
+            (run / encoder.relative_path).parent.mkdir()
+            (run / encoder.relative_path).symlink_to(locate(encoder).resolve())
         (run / "config.properties").write_text(_configuration(port, run))
         # TorchServe lets TS_* variables override its configuration, keys and addresses included.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("TS_")} | {

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from popout.concept import Concept, Context
 from popout.encoders.encoder import Encoder
-from popout.scene import Scene, View, encode_views
 from popout.top_down.association import MEAN, MIDDLE, Association
 from popout.top_down.crops import Crops, within
 from popout.top_down.prompts import Pair, Prompts, Setting
 from popout.top_down.zoom import SMALL, side
+from popout.views import PatchScene, View, encode_views
 
 SAME_SIZE = 1.25  # the ratio of two images' sides up to which they are taken to share a scale
 
@@ -29,13 +29,13 @@ class Query:
     @classmethod
     def of(cls, concept: Concept, association: Association, encoder: Encoder) -> "Query":
         exemplars, counts = concept.like + concept.unlike, [len(concept.like), len(concept.unlike)]
-        crops = as_crops([Scene(exemplar.crop, encoder) for exemplar in exemplars])
+        crops = as_crops([PatchScene(exemplar.crop, encoder) for exemplar in exemplars])
         described, colours = association.appearance(crops)
         in_place = described.clone()
-        scenes: dict[bytes, Scene] = {}  # boxes on one image share its encoding
+        scenes: dict[bytes, PatchScene] = {}  # boxes on one image share its encoding
         for i, context in enumerate(exemplar.context for exemplar in exemplars):
             if context:
-                scene = scenes.setdefault(context.view.rgb.tobytes(), Scene(context.view, encoder))
+                scene = scenes.setdefault(context.view.rgb.tobytes(), PatchScene(context.view, encoder))
                 inside = within(scene.features(scene.whole), context.shares)
                 in_place[i : i + 1], colours[i : i + 1] = association.appearance(Crops.of([inside]))
         like, unlike = in_place[None].split(counts, 1)
@@ -58,7 +58,7 @@ class Query:
             return statistics.median(context.box_side for context in self.contexts)
         return None
 
-    def setting(self, scene: Scene, view: View) -> Setting:
+    def setting(self, scene: PatchScene, view: View) -> Setting:
         """Sizes count as evidence only from images as large as this one, such as frames from the same camera."""
         image_side = side(scene.whole.window)
         cell = side(view.window) / math.sqrt(math.prod(scene.features(view).shape))
@@ -67,6 +67,6 @@ class Query:
         return Setting(self.means, self.middles, self.colours, self.log_aspects, log_sides)
 
 
-def as_crops(scenes: list[Scene]) -> Crops:
+def as_crops(scenes: list[PatchScene]) -> Crops:
     encode_views([(scene, scene.as_crop) for scene in scenes])
     return Crops.of([s.features(s.as_crop) for s in scenes], [s.opacity(s.as_crop) for s in scenes])

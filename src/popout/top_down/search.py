@@ -17,13 +17,13 @@ from popout.edges import Edges
 from popout.encoders.encoder import Encoder, mixed_precision
 from popout.progress import track
 from popout.result import Result
-from popout.scene import Scene, View, encode_views
 from popout.top_down.detector import Evidence, Survey
 from popout.top_down.heads import TopDown
 from popout.top_down.prompts import Setting
 from popout.top_down.query import Query, as_crops
 from popout.top_down.refiner import propose
 from popout.top_down.zoom import owned, plan_tiles, side
+from popout.views import PatchScene, View, encode_views
 
 OVERLAP = 0.5  # IoU above which two boxes are one instance
 COSINE_WEIGHT = 7  # in a box's logit
@@ -75,14 +75,14 @@ class Searcher:
         return self._queries[concept]
 
     @torch.no_grad()
-    def identify(self, scene: Scene, concept: Concept) -> float:
+    def identify(self, scene: PatchScene, concept: Concept) -> float:
         if scene.is_blank(scene.as_crop):
             return 0.0
         described = scene.derived("description", lambda: self.association.describe(as_crops([scene])))
         return self.association(described, self.query(concept, scene.encoder).prompts).sigmoid().item()
 
     @torch.no_grad()
-    def find(self, scene: Scene, concept: Concept, threshold: float) -> Result:
+    def find(self, scene: PatchScene, concept: Concept, threshold: float) -> Result:
         query = self.query(concept, scene.encoder)
         whole = self._look(scene, scene.whole, query, threshold)
         size = query.small_size() or _tiny_size(whole)
@@ -100,7 +100,7 @@ class Searcher:
             best.score, best.view.peak(best.cells * best.cosines), boxes, scene.raster.rgb, partial(_render, sightings)
         )
 
-    def _scan(self, scene: Scene, tiles: list[View], query: Query, threshold: float) -> list[_Sighting]:
+    def _scan(self, scene: PatchScene, tiles: list[View], query: Query, threshold: float) -> list[_Sighting]:
         sightings = []
         for start in track(range(0, len(tiles), TILE_BATCH), "Tiles"):
             encode_views([(scene, tile) for tile in tiles[start : start + TILE_BATCH]])
@@ -115,7 +115,7 @@ class Searcher:
             for seen in sightings
         ]
 
-    def _look(self, scene: Scene, view: View, query: Query, threshold: float) -> _Sighting:
+    def _look(self, scene: PatchScene, view: View, query: Query, threshold: float) -> _Sighting:
         survey, setting = self._survey(scene, view), query.setting(scene, view)
         evidence = self.detector(survey, query.prompts, setting)
         score = 0.0 if scene.is_blank(view) else evidence.present.sigmoid().item()
@@ -140,7 +140,7 @@ class Searcher:
         inside = clipped(xyxy, *survey.shape).cpu().numpy()
         return Boxes(view.to_pixels(inside, survey.shape), logits.sigmoid().cpu().numpy())
 
-    def _survey(self, scene: Scene, view: View) -> Survey:
+    def _survey(self, scene: PatchScene, view: View) -> Survey:
         features = scene.features(view)
 
         def survey() -> Survey:

@@ -1,14 +1,13 @@
-"""Drawing exemplars for training episodes: all from one class, and never from the query's own image."""
+"""Episodes on stored features, for the `fast` method's heads."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Literal
 
 import numpy as np
 
 from popout.top_down.kinds import KINDS
-from popout.training.dataset import MIN_CLASS_IMAGES
 from popout.training.feature_store import CropStore, SceneStore
+from popout.training.pools import Pools
 
 EXEMPLAR_COUNTS = (1, 1, 2, 3, 4, 4, 4, 8, 16)
 COUNTER_EXAMPLE_COUNTS = (0, 0, 0, 0, 1, 4)
@@ -18,23 +17,14 @@ MIN_KIND_IMAGES = 10
 Source = Literal["labelled", "composed", "mined"]
 
 
-class Episodes:
+class Episodes(Pools):
     """Of one source of classes. Those of composed scenes are named FAMILY/NUMBER/ORIGIN."""
 
     def __init__(
         self, scenes: SceneStore, crops: CropStore, random: np.random.Generator, source: Source = "labelled"
     ) -> None:
-        self.scenes, self.crops, self.random, self.source = scenes, crops, random, source
-        self.sources, members = np.array(crops.sources), defaultdict(list)
-        for number, label in enumerate(crops.labels):
-            members[label].append(number)
-        self.background = np.array(members.pop(None, []), int)
-        self.pools = {
-            str(label): np.array(pool)
-            for label, pool in members.items()
-            if len(set(self.sources[pool])) >= MIN_CLASS_IMAGES
-        }
-        self.classes = sorted(self.pools)
+        super().__init__(crops.labels, crops.sources, random)
+        self.scenes, self.crops, self.source = scenes, crops, source
         # Each class that is common enough to be known by heart, and its slot.
         self.kinds = {
             label: slot
@@ -51,20 +41,12 @@ class Episodes:
         """Of the training classes. A concept whose class is forgotten stands in for one that training never saw."""
         return float(self.random.choice(FORGOTTEN_SHARES))
 
-    def objects(self, label: str, count: int, not_from: str | None = None) -> np.ndarray:
-        pool = self.pools[label]
-        pool = pool[self.sources[pool] != not_from] if not_from else pool
-        return self.random.choice(pool, count, replace=len(pool) < count)
-
     def copies_of(self, objects: np.ndarray) -> np.ndarray:
         return self.random.integers(self.crops.copies, size=objects.shape)
 
-    def some(self, classes: Sequence[str], count: int) -> list[str]:
-        return [classes[i] for i in self.random.permutation(len(classes))[:count]]
-
     def others(self, labels: Collection[str], count: int) -> list[str]:
         """Classes that are none of `labels`. Of composed ones, the same family's come first: they are hardest."""
-        others = self.some([label for label in self.classes if label not in labels], len(self.classes))
+        others = super().others(labels, len(self.classes))
         if self.source == "composed":
             families = {label.split("/")[0] for label in labels}
             origins = {label.split("/", 2)[2] for label in labels} - {""}

@@ -70,7 +70,7 @@ class Discovery:
     pixels: PixelTally = field(default_factory=PixelTally)
 
     def add(self, found: Result, record: Record, classes: np.ndarray | None) -> None:
-        true, difficult = _truth(record)
+        true, difficult = truth(record)
         if len(true):
             hits = iou(found.boxes.xyxy, true) > HIT
             self.hits["corloc"].append(bool(hits[0].any()))
@@ -117,7 +117,7 @@ def observe(model: Model, protocol: Protocol, discovery: Discovery | None = None
         fair = [search for search in searches if not search.asked.came_from(record)]
         _identify(model, scene, record, fair)
         for search in fair:
-            true, difficult = _truth(record, search.asked.label)
+            true, difficult = truth(record, search.asked.label)
             if not (len(true) and difficult.all()):
                 mask = None if classes is None else classes == 1 + protocol.mask_classes.index(search.asked.label)
                 search.add(model.find(scene, search.concept, LOW_THRESHOLD), true, difficult, mask)
@@ -126,7 +126,7 @@ def observe(model: Model, protocol: Protocol, discovery: Discovery | None = None
     return searches
 
 
-def _truth(record: Record, label: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+def truth(record: Record, label: str | None = None) -> tuple[np.ndarray, np.ndarray]:
     chosen = [instance for instance in record.instances or [] if label in (None, instance.label)]
     return np.reshape([i.xyxy for i in chosen], (-1, 4)), np.array([i.difficult for i in chosen], bool)
 

@@ -47,6 +47,11 @@ def ingest(
     return Dataset(name, records, faults, classes, held_out)
 
 
+def ingest_whole(folder: Path) -> Dataset:
+    """A benchmark, whose splits don't matter."""
+    return ingest(folder.name, folder, "auto", None, val_share=0, keep_splits=False, held_out=[])
+
+
 def _in_pixels(entry: Entry, width: int, height: int, faults: list[str]) -> list[Instance]:
     kept, sizes = [], (width, height, width, height)
     for instance in entry.instances or []:

@@ -37,18 +37,19 @@ def write_tables(
     records = [record for record in benchmark.records if record.instances is not None]
     sets = draw_sets(dataset.training(), MAX_EXEMPLARS, 1)
     known, kind = {asked.label for asked in sets} | set(synonyms), "seen"
-    if unseen := _common_classes(large := list(map(_without_small, records))) - known:
+    if unseen := common_classes(large := list(map(without_small, records))) - known:
         records, kind = large, "unseen"
         sets = [asked for asked in draw_sets(records, USUAL, 1) if asked.label in unseen]
     sets = [asked for asked in sets if asked.label in benchmark.mask_classes]
-    rows = {f"k{k}": [replace(asked, like=asked.like[:k]) for asked in sets] for k in COUNTS[kind]}
-    if len(sets) > 1:
+    fast = model.manifest.method == "fast"  # a `paper` network takes four exemplars at most, and no counter-examples
+    rows = {f"k{k}": [replace(s, like=s.like[:k]) for s in sets] for k in COUNTS[kind] if fast or k <= USUAL}
+    if fast and len(sets) > 1:
         rows[f"k{USUAL}_unlike{USUAL}"] = _with_look_alikes(model, rows[f"k{USUAL}"])
     images = some_images(records, max_images)
     searches = observe(model, Protocol(images, [s for row in rows.values() for s in row], benchmark.mask_classes, []))
     outcomes = {name: searches[i * len(sets) : (i + 1) * len(sets)] for i, name in enumerate(rows)}
     figures = {name: mean_figures(row) for name, row in outcomes.items()}
-    stages = _by_stage(model, outcomes[f"k{USUAL}"], images) if kind == "seen" else {}
+    stages = _by_stage(model, outcomes[f"k{USUAL}"], images) if fast and kind == "seen" else {}
     out.mkdir()
     plot_reliability(
         {name: [search.presence for search in row] for name, row in outcomes.items()}, out / "reliability.png"
@@ -56,24 +57,24 @@ def write_tables(
     sections = [
         f"# {benchmark.name}: {len(sets)} {kind} classes, {len(images)} images",
         "## By exemplars (k) and counter-examples",
-        _table(figures.items()),
-        *(["## Identification by stage", _table(stages.items())] if stages else []),
+        markdown(figures.items()),
+        *(["## Identification by stage", markdown(stages.items())] if stages else []),
     ]
     for name in (name for name in rows if name.startswith(f"k{USUAL}")):
-        sections += [f"## By class, {name}", _table((s.asked.label, mean_figures([s])) for s in outcomes[name])]
+        sections += [f"## By class, {name}", markdown((s.asked.label, mean_figures([s])) for s in outcomes[name])]
     (out / "tables.md").write_text("\n\n".join(sections) + "\n", "utf-8")
     prefix = re.sub(r"\W", "_", benchmark.name)
     return {f"{prefix}_{name}": row for name, row in (figures | stages).items()}
 
 
-def _without_small(record: Record) -> Record:
+def without_small(record: Record) -> Record:
     marked = [
         replace(i, difficult=i.difficult or bool(area(np.array(i.xyxy)) < MIN_OBJECT)) for i in record.instances or []
     ]
     return replace(record, instances=marked)
 
 
-def _common_classes(records: list[Record]) -> set[str]:
+def common_classes(records: list[Record]) -> set[str]:
     counts = Counter(label for r in records for label in {i.label for i in r.instances or [] if not i.difficult})
     return {label for label, count in counts.items() if count >= LEAST_IMAGES}
 
@@ -108,7 +109,7 @@ def _by_stage(model: Model, searches: list[Search], images: list[Record]) -> dic
     return {name: percent({"identify_map": [t.average_precision() for t in row]}) for name, row in tallies.items()}
 
 
-def _table(rows: Iterable[tuple[str, Figures]]) -> str:
+def markdown(rows: Iterable[tuple[str, Figures]]) -> str:
     rows = list(rows)
     names = sorted({name for _, figures in rows for name in figures})
 

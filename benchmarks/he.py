@@ -1,0 +1,138 @@
+"""He et al.'s Tables 1 to 3, and unseen classes: python -m benchmarks.he VOC2012 COCO
+
+Run it after `dvc repro` with `method: paper` and `paper_train.comparisons: true`. It prints Markdown.
+"wrong" figures score each class by the answers to another class's exemplars.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors import safe_open
+from torch import Tensor
+from torch.nn import functional as F
+
+from pipelines.stage import DATA, DATASET
+from popout.boxes import Boxes
+from popout.concept import Concept
+from popout.images import read_image
+from popout.manifest import PAPER
+from popout.paper.networks import Network, squares
+from popout.paper.proposals import Proposer
+from popout.paper.search import WindowSearcher
+from popout.progress import track
+from popout.result import Result
+from popout.scene import Scene
+from popout.training.dataset import Dataset, Record
+from popout.training.evaluation import Search, mean_figures, percent, truth
+from popout.training.ingest import ingest_whole
+from popout.training.metrics import Tally
+from popout.training.paper.stages import CATEGORY, NAMER_FILE
+from popout.training.protocol import ExemplarSet, cropped, draw_sets, some_images
+from popout.training.tables import common_classes, markdown, without_small
+
+NETWORKS = DATA / "networks"
+UNIFIED = [f"unified_{count}" for count in (1, 2, 3, 4)]
+SETS, QUERIES, IMAGES = 5, 20, 80  # of exemplars and of cropped objects for each class; and to search
+SYNONYMS = {"airplane", "couch", "dining table", "motorcycle", "potted plant", "tv"}  # COCO's names for VOC's classes
+
+Scorer = Callable[[ExemplarSet], np.ndarray]  # of the queries
+
+
+def searcher(name: str) -> tuple[WindowSearcher, Network]:
+    network = Network.load(NETWORKS / f"{name}.safetensors")
+    return WindowSearcher(network, Proposer.load(PAPER, torch.device("cpu"))), network
+
+
+def concept(asked: ExemplarSet, network: Network) -> Concept:
+    return Concept.of(cropped(asked.like[: network.layout.exemplars]))
+
+
+@torch.no_grad()
+def scorer(name: str, crops: list[Image.Image]) -> Scorer:
+    if name == "chance":
+        return partial(lambda random, _: random.random(len(crops)), np.random.default_rng(0))
+    search, network = searcher(name)
+    pixels = squares(crops, network.layout.side)
+    if name != CATEGORY:
+        return lambda asked: search.confidences(pixels, concept(asked, network))
+    with safe_open(NETWORKS / NAMER_FILE, "pt") as namer:
+        features: Tensor = network.apart(pixels[None, :0], pixels)[1]
+        chances = F.linear(features, namer.get_tensor("weight"), namer.get_tensor("bias"))[:, ::2].softmax(1)
+        classes = json.loads(namer.metadata()["classes"])
+    return lambda asked: chances[:, classes.index(asked.label)].numpy()
+
+
+def identification(names: Sequence[str], sets: list[ExemplarSet], queries: list[ExemplarSet]) -> str:
+    """A class has SETS of the `sets` in a row. No query comes from an exemplar's image."""
+    sources, labels = (
+        [source for q in queries for source in q.like],
+        np.array([q.label for q in queries for _ in q.like]),
+    )
+    crops, rows = cropped(sources), []
+
+    def precision(scores: np.ndarray, label: str, *used: ExemplarSet) -> float:
+        fair = ~np.isin([path for path, _ in sources], [path for asked in used for path, _ in asked.like])
+        right = labels[fair] == label
+        return Tally(scores[fair].tolist(), right.tolist(), right.sum()).average_precision()
+
+    for name in track(names, "Identifying"):
+        answers = list(map(scorer(name, crops), sets))
+        right = np.reshape([precision(a, s.label, s) for a, s in zip(answers, sets, strict=True)], (-1, SETS))
+        wrong = [precision(answers[i - SETS], s.label, sets[i - SETS]) for i, s in enumerate(sets)]
+        figures = {"identify_map": right.ravel(), "spread": right.std(1), "wrong": wrong}
+        rows.append((name, percent(figures | {f"{sets[SETS * i].label} AP": row for i, row in enumerate(right)})))
+    return markdown(rows)
+
+
+def search(sets: list[ExemplarSet], images: list[Record], mask_classes: list[str]) -> str:
+    """With each class's first set."""
+    rows, random = [], np.random.default_rng(0)
+    for name in ("chance", *UNIFIED):
+        finder, network = searcher(UNIFIED[0] if name == "chance" else name)
+        right = [Search(asked, concept(asked, network)) for asked in sets]
+        wrong = [Search(one.asked, one.concept) for one in right]
+        for record in track(images, name):
+            scene, mask = Scene(read_image(record.path)), np.asarray(Image.open(record.mask or ""))
+            centre = (record.width / 2, record.height / 2)
+            guess = Result(0, centre, Boxes.of([], []), scene.raster.rgb, lambda w, h: np.zeros((h, w)))
+            found = [
+                replace(guess, score=random.random()) if name == "chance" else finder.find(scene, one.concept, 1)
+                for one in right
+            ]
+            for i, asked in enumerate(sets):
+                true, difficult = truth(record, asked.label)
+                if not (len(true) and difficult.all()):
+                    inside = mask == 1 + mask_classes.index(asked.label)
+                    right[i].add(found[i], true, difficult, inside)
+                    wrong[i].add(found[i - 1], true, difficult, inside)
+        figures = {}
+        for prefix, searches in (("", right), ("wrong ", wrong)):
+            present = percent({"eer_present": [one.pixels_present.equal_error_precision() for one in searches]})
+            kept = {k: v for k, v in mean_figures(searches).items() if k in ("eer", "location_map")}
+            figures |= {prefix + k: v for k, v in (kept | present).items()}
+        rows.append((name, figures))
+    return markdown(rows)
+
+
+def main(seen: Dataset, unseen: Dataset) -> None:
+    sets = draw_sets(Dataset.load(DATASET).training(), 4, SETS)
+    records = [record for record in seen.records if record.instances is not None]
+    names = ["chance", "siamese_4", "stage1_only", "stage2_only", *UNIFIED, CATEGORY]
+    print("## Table 1", identification(names, sets, draw_sets(records, QUERIES, 1)), sep="\n\n", flush=True)
+    others = [without_small(record) for record in unseen.records]
+    new = common_classes(others) - SYNONYMS - {asked.label for asked in sets}
+    new_sets, queries = ([s for s in draw_sets(others, *size) if s.label in new] for size in ((4, SETS), (QUERIES, 1)))
+    unseen_table = identification(["chance", "siamese_4", UNIFIED[-1]], new_sets, queries)
+    print("## Unseen classes", unseen_table, sep="\n\n", flush=True)
+    print("## Tables 2 and 3", search(sets[::SETS], some_images(records, IMAGES), seen.mask_classes), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main(*(ingest_whole(Path(folder)) for folder in sys.argv[1:3]))

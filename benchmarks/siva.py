@@ -1,0 +1,133 @@
+"""Siva et al.'s tables and curves: python -m benchmarks.siva MODEL VOC2007 VOC2012 CURVES.png
+
+MODEL is a `paper` model with a corpus. It prints Markdown. First boxes are scored on all of VOC 2007, long lists on a
+sample of its validation split, and maps on a sample of VOC 2012's masks.
+"""
+
+import sys
+from collections import defaultdict
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from PIL import Image
+
+from popout.boxes import iou
+from popout.edges import stretch
+from popout.images import read_image
+from popout.paper.corpus import working_copy
+from popout.paper.density import saliency_map
+from popout.paper.proposals import Proposer, Sampler, answer
+from popout.progress import track
+from popout.training.dataset import Record
+from popout.training.evaluation import Discovery, percent, truth
+from popout.training.ingest import ingest
+from popout.training.metrics import HIT, PixelTally
+from popout.training.protocol import some_images
+from popout.training.tables import markdown
+
+IMAGES, TOP = 300, 1000
+SIX = ("aeroplane", "bicycle", "boat", "bus", "horse", "motorbike")
+
+Curve = tuple[np.ndarray, np.ndarray]  # recall, precision
+
+
+def posed(record: Record) -> dict[tuple[str, str], np.ndarray]:
+    """The 6x2 subset: a class and a side of which the image has a whole, clear object, and that class's boxes."""
+    image = Path(record.path)
+    nodes = ElementTree.parse(image.parents[1] / "Annotations" / f"{image.stem}.xml").findall("object")
+    facts = ([node.findtext(tag, "") for tag in ("name", "pose", "difficult", "truncated")] for node in nodes)
+    return {
+        (name, pose): truth(record, name)[0]
+        for name, pose, *flaws in facts
+        if name in SIX and pose in ("Left", "Right") and "1" not in flaws
+    }
+
+
+def first_boxes(proposer: Proposer, records: list[Record]) -> str:
+    outcomes: dict[str, Discovery] = defaultdict(Discovery)
+    anything, sides = defaultdict(list), defaultdict(lambda: defaultdict(list))  # type: ignore[var-annotated]
+    other = proposer.sampler(read_image(records[-1].path).rgb).saliency
+    for record in track(records, "First boxes"):
+        image = read_image(record.path).rgb
+        own = proposer.sampler(image)
+        flat, borrowed = (
+            Sampler(own.small, saliency, proposer.constants)
+            for saliency in (np.ones_like(own.saliency), stretch(other, *own.small.size))
+        )
+        rows = {"coherent": own, "nms": own, "coherent, flat map": flat, "coherent, another image's map": borrowed}
+        for name, sampler in rows.items():
+            found = answer(image, sampler, 1, 0, name.partition(",")[0])
+            for row in (name, "coherent, validation split")[: 1 + (name == "coherent" and record.split == "val")]:
+                outcomes[row].add(found, record, None)
+                for side, true in (subset := posed(record)).items():
+                    sides[row][side].append((iou(found.boxes.xyxy, true) > HIT).any())
+                anything[row] += outcomes[row].hits["corloc"][-1:] * bool(subset)
+        other = own.saliency
+    return markdown(
+        (
+            name,
+            {k: v for k, v in outcome.figures().items() if "corloc" in k}
+            | percent({"corloc 6x2": anything[name], "class_corloc 6x2": [np.mean(h) for h in sides[name].values()]}),
+        )
+        for name, outcome in outcomes.items()
+    )
+
+
+def proposal_curves(proposer: Proposer, records: list[Record], sampling: str) -> tuple[Curve, Curve]:
+    """For 1 to TOP boxes an image: by PASCAL's rules, where an object counts once; and by Eq 13 and 14."""
+    objects, images, wanted, boxes = np.zeros(TOP), np.zeros(TOP), 0, len(records) * np.arange(1, 1 + TOP)
+    for record in track(records, sampling):
+        image, (true, difficult) = read_image(record.path).rgb, truth(record)
+        hits = iou(answer(image, proposer.sampler(image), TOP, 0, sampling).boxes.xyxy, true) > HIT
+        firsts = np.where(hits.any(0), hits.argmax(0), TOP)
+        objects += (firsts[~difficult, None] <= np.arange(TOP)).sum(0)
+        images += firsts.min(initial=TOP) <= np.arange(TOP)
+        wanted += (~difficult).sum()
+    return (objects / wanted, objects / boxes), (images / len(records), images / boxes)
+
+
+def pixel_curves(proposer: Proposer, records: list[Record]) -> dict[str, PixelTally]:
+    assert proposer.corpus
+    tallies: dict[str, PixelTally] = defaultdict(PixelTally)
+    for record in track(records, "Maps"):
+        small, mask = working_copy(read_image(record.path).rgb), np.asarray(Image.open(record.mask or "")) > 0
+        similar, (y, x) = proposer.corpus.similar(small), np.ogrid[-1:1:100j, -1:1:100j]
+        maps = {
+            name: saliency_map(small, others, proposer.constants, proposer.device, within)
+            for name, others, within in (("A+W", similar, True), ("A", similar, False), ("W", [], True))
+        }
+        for name, saliency in (maps | {"centred Gaussian": np.exp(-2 * (x**2 + y**2))}).items():
+            tallies[name] += PixelTally.of(stretch(saliency, *mask.shape[::-1]), mask)
+    return tallies
+
+
+def main(model: Path, voc07: Path, voc12: Path, picture: Path) -> None:
+    proposer = Proposer.load(model, torch.device("cpu"))
+    boxed, masked = (ingest(folder.name, folder, "voc", None, 0, True, []) for folder in (voc07, voc12))
+    print(first_boxes(proposer, boxed.records), end="\n\n", flush=True)
+    figure, rows = Figure((12, 3.6), layout="constrained"), []
+    axes = figure.subplots(1, 3, subplot_kw={"xlabel": "recall", "ylabel": "precision", "xlim": (0, 1)})
+    for sampling in ("coherent", "nms"):
+        curves = proposal_curves(proposer, some_images(boxed.labelled("val"), IMAGES), sampling)
+        figures = {f"recall_{n}": [curves[0][0][n - 1]] for n in (1, 2, 10, 100, TOP)}
+        for plot, name, (recall, precision) in zip(axes, ("AP", "AP, one object"), curves, strict=False):
+            figures[name] = [np.diff(recall, prepend=0) @ precision]
+            plot.plot(recall, precision, label=sampling)
+        rows.append((sampling, percent(figures)))
+    print(markdown(rows), end="\n\n", flush=True)
+    tallies = pixel_curves(proposer, some_images([record for record in masked.records if record.mask], IMAGES))
+    print(markdown((name, percent({"pixel_ap": [tally.average_precision()]})) for name, tally in tallies.items()))
+    for name, tally in tallies.items():
+        correct, chosen = tally.on_objects.cumsum(), tally.everywhere.cumsum()
+        axes[2].plot(correct / correct[-1], correct / chosen.clip(1), label=name)
+    for plot, title in zip(axes, ("Proposals", "Proposals, one object an image", "Pixels"), strict=True):
+        plot.set(title=title, ylim=(0, None))
+        plot.legend()
+    figure.savefig(picture, dpi=70)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:5]))

@@ -1,0 +1,28 @@
+"""He et al.'s two stages, for the model's network and, on request, for the others of their Table 1."""
+
+import hashlib
+import shutil
+from pathlib import Path
+
+from pipelines.settings import Settings
+from pipelines.stage import CACHE, CURVES, DATASET, build, write_json
+from popout.encoders.encoder import choose_device
+from popout.loop import Curves
+from popout.training.dataset import Dataset
+from popout.training.paper.batches import Batches
+from popout.training.paper.stages import COMPARED, MAIN, train
+
+
+def main(settings: Settings, out: Path) -> None:
+    own, dataset = settings.paper_train, Dataset.load(DATASET)
+    records, curves = dataset.training(), Curves()
+    bookmarks = CACHE / "bookmarks" / hashlib.sha256(repr((records, own.schedule, settings.seed)).encode()).hexdigest()
+    batches = Batches(records, own.schedule)
+    for name in [MAIN, *(COMPARED if own.comparisons else [])] if batches.classes else []:
+        curves |= train(name, batches, settings.seed, choose_device("auto"), bookmarks, out)
+    write_json(out / CURVES, curves)
+    shutil.rmtree(bookmarks, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    build("paper", "networks", main)

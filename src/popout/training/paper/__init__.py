@@ -1,0 +1,1 @@
+"""Training He et al.'s networks on pixels."""
