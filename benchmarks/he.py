@@ -86,7 +86,7 @@ def identification(names: Sequence[str], sets: list[ExemplarSet], queries: list[
         answers = list(map(scorer(name, crops), sets))
         right = np.reshape([precision(a, s.label, s) for a, s in zip(answers, sets, strict=True)], (-1, SETS))
         wrong = [precision(answers[i - SETS], s.label, sets[i - SETS]) for i, s in enumerate(sets)]
-        figures = {"identify_map": right.ravel(), "spread": right.std(1), "wrong": wrong}
+        figures = {"identify_map": right.ravel().tolist(), "spread": right.std(1).tolist(), "wrong": wrong}
         rows.append((name, percent(figures | {f"{sets[SETS * i].label} AP": row for i, row in enumerate(right)})))
     return markdown(rows)
 
@@ -112,7 +112,7 @@ def search(sets: list[ExemplarSet], images: list[Record], mask_classes: list[str
                     inside = mask == 1 + mask_classes.index(asked.label)
                     right[i].add(found[i], true, difficult, inside)
                     wrong[i].add(found[i - 1], true, difficult, inside)
-        figures = {}
+        figures: dict[str, float] = {}
         for prefix, searches in (("", right), ("wrong ", wrong)):
             present = percent({"eer_present": [one.pixels_present.equal_error_precision() for one in searches]})
             kept = {k: v for k, v in mean_figures(searches).items() if k in ("eer", "location_map")}

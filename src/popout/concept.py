@@ -19,13 +19,13 @@ from safetensors.numpy import save
 from popout.errors import InputError
 from popout.files import write_whole
 from popout.images import ImageLike, Raster, read_image
+from popout.labels.entry import SLACK
 from popout.top_down.zoom import side, surroundings
 
 FORMAT, VERSION = "popout-concept", 1
 SUFFIX = ".concept"
 MAX_EXEMPLARS = 16
 KEPT_SIDE = 512  # pixels along the longer side of a stored picture: more than the encoder reads
-SLACK = 2  # pixels that a box may reach outside its image
 
 ExemplarLike = ImageLike | tuple[ImageLike, Sequence[float] | np.ndarray]
 
@@ -75,6 +75,9 @@ class Concept:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        write_whole(Path(path), self.to_bytes())
+
+    def to_bytes(self) -> bytes:
         arrays: dict[str, np.ndarray] = {}
         listed: dict[str, list[dict[str, Any] | None]] = {"like": [], "unlike": []}
         for role, exemplars in (("like", self.like), ("unlike", self.unlike)):
@@ -83,7 +86,7 @@ class Concept:
                 listed[role].append({k: v for k, v in vars(context).items() if k != "view"} if context else None)
                 if context:
                     arrays[f"{role}.{i}.view"] = np.asarray(context.view.rgb)
-        write_whole(Path(path), save(arrays, {FORMAT: json.dumps({"version": VERSION, "name": self.name, **listed})}))
+        return save(arrays, {FORMAT: json.dumps({"version": VERSION, "name": self.name, **listed})})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Concept":

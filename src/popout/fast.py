@@ -3,10 +3,13 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
 
 from popout.bottom_up.discovery import BottomUp
+from popout.box_head import cover
+from popout.boxes import area, intersection
 from popout.concept import Concept
 from popout.encoders.encoder import BATCH_PATCHES, Encoder
 from popout.encoders.grid import CROP_PATCHES, SCENE_PATCHES
@@ -16,6 +19,8 @@ from popout.scene import Scene
 from popout.top_down.heads import TopDown
 from popout.top_down.search import Searcher
 from popout.views import PatchScene, encode_views
+
+LEAST_CELLS = 2  # in a box that a view shows well
 
 
 class Fast:
@@ -45,3 +50,19 @@ class Fast:
 
     def prepare(self, concept: Concept) -> None:
         self.top_down.query(concept, self._encoder)
+
+    def describe(self, scene: PatchScene, xyxy: np.ndarray) -> np.ndarray:
+        """The mean patch of each box, in the coarsest view so far encoded that shows it well."""
+        described = np.zeros((len(xyxy), scene.features(scene.whole).patches.shape[2]), np.float32)
+        waiting = np.arange(len(xyxy))
+        for view in scene.views():
+            features, (x0, y0, x1, y1) = scene.features(view), view.window
+            (rows, columns), boxes = features.shape, xyxy[waiting]
+            cells = (boxes - (x0, y0, x0, y0)) * ([columns / (x1 - x0), rows / (y1 - y0)] * 2)
+            held = intersection(boxes, np.array([view.window]))[:, 0] >= 0.9 * area(boxes)
+            weights = cover(features.patches.new_tensor(cells[held], dtype=torch.float32), rows, columns)
+            means = weights @ features.patches.flatten(0, 1).float()
+            described[waiting[held]] = (means / weights.sum(1, keepdim=True).clamp(min=1e-9)).cpu().numpy()
+            if not len(waiting := waiting[~held | (area(cells) < LEAST_CELLS)]):
+                break
+        return described

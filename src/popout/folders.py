@@ -9,18 +9,20 @@ from popout.errors import InputError
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif"}
 SUFFIXES |= {".ppm", ".pgm", ".avif", ".heic", ".heif"}
 PICTURE_SUFFIX = ".popout.png"  # marks popout's own pictures: they replace no file of the user's, and are never read
+ANNOTATE_WORK, THUMBNAILS = ".popout-annotate", "thumbnails"  # in the folder that `annotate` writes
 
 
 def images_in(folder: Path) -> Iterator[Path]:
-    """The images below `folder`, sorted, without hidden files and popout's own pictures. Links are followed once."""
-    seen = set()
+    """The images below `folder`, sorted, without hidden files and popout's own outputs. Links are followed once."""
+    seen: set[Path] = set()
     for parent, folders, files in os.walk(folder, followlinks=True, onerror=_refuse):
         real = Path(parent).resolve()
-        if real in seen:
+        if real in seen or (ANNOTATE_WORK in folders and len(seen)):
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        ours = THUMBNAILS if ANNOTATE_WORK in folders else None
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != ours)
         for name in sorted(files):
             if Path(name).suffix.lower() in SUFFIXES and not name.startswith(".") and not name.endswith(PICTURE_SUFFIX):
                 yield Path(parent, name)

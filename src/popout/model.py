@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 
 from popout.concept import Concept, ExemplarLike
@@ -30,6 +31,7 @@ class Method(Protocol):
     def batch(self, crops: bool) -> int: ...
     def encode(self, scenes: list[Any], crops: bool) -> None: ...
     def prepare(self, concept: Concept) -> None: ...
+    def describe(self, scene: Any, xyxy: np.ndarray) -> np.ndarray: ...
 
 
 def _open(folder: Path, manifest: Manifest, device: torch.device) -> Method:
@@ -55,7 +57,7 @@ class Model:
     """An image is a path, bytes, a PIL image, an RGB array, or a scene from `encode`."""
 
     def __init__(self, folder: Path, device: torch.device) -> None:
-        self.manifest, self.device = Manifest.read(folder), device
+        self.folder, self.manifest, self.device = folder, Manifest.read(folder), device
         with torch.random.fork_rng([]):  # building layers draws random numbers; leave the caller's stream alone
             self._method = _open(folder, self.manifest, device)
 
@@ -122,6 +124,10 @@ class Model:
         if not self.manifest.bottom_up:
             raise ModelError("this model has no discovery half, so it can't discover; use the bundled model")
         return self._method.bottom_up.discover(self._scene(image), top, threshold, sampling or self._method.sampling)
+
+    def describe(self, image: ImageLike | Scene, xyxy: np.ndarray) -> np.ndarray:
+        """A vector for each of (N, 4) boxes on the image, in which like things lie near. No label has shaped it."""
+        return self._method.describe(self._scene(image), xyxy)
 
     def _scene(self, image: ImageLike | Scene) -> Scene:
         return self._method.scene(image if isinstance(image, Scene) else read_image(image))

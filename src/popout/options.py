@@ -4,7 +4,8 @@ from numbers import Integral, Real
 
 from popout.errors import InputError
 
-MAX_TOP = 1000
+MAX_TOP, MAX_ROUNDS = 1000, 20
+FORMATS = ("coco", "voc", "yolo")
 SAMPLINGS = ("nms", "coherent")
 
 
@@ -15,6 +16,22 @@ def check_options(threshold: object = 0.5, top: object = 10, sampling: object = 
         raise InputError(f"top must be a whole number from 1 to {MAX_TOP}, not {top!r}")
     if sampling not in (None, *SAMPLINGS):
         raise InputError(f"sampling must be {' or '.join(SAMPLINGS)}, not {sampling!r}")
+
+
+def check_annotate_options(
+    examples: object, tags: object, format: object, threshold: object, masks: object, rounds: object, sample: object
+) -> None:
+    check_options(threshold)
+    if examples and tags:
+        raise InputError("give --examples or --tags, not both")
+    if format not in FORMATS:
+        raise InputError(f"format must be {', '.join(FORMATS)}, not {format!r}")
+    if masks and format != "coco":
+        raise InputError("only --format coco has a place for masks")
+    if not isinstance(rounds, Integral) or not 0 <= int(rounds) <= MAX_ROUNDS:
+        raise InputError(f"rounds must be a whole number from 0 to {MAX_ROUNDS}, not {rounds!r}")
+    if sample is not None and (not isinstance(sample, Integral) or int(sample) < 1):
+        raise InputError(f"sample must be a whole number of images, 1 or more, not {sample!r}")
 
 
 def parse_box(text: str, name: str) -> tuple[float, float, float, float]:

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from popout.boxes import area
 from popout.edges import Edges
 from popout.encoders.encoder import Encoder, mixed_precision
 from popout.encoders.grid import CROP_PATCHES, SCENE_PATCHES, Features, Window, fit, framed, grid_shape
@@ -52,6 +53,10 @@ class PatchScene(Scene):
     def features(self, view: View) -> Features:
         encode_views([(self, view)])
         return self._features[view]
+
+    def views(self) -> list[View]:
+        """The whole view and the tiles that have been encoded, largest first."""
+        return sorted((v for v in self._features if not v.framed), key=lambda view: -area(np.array(view.window)))
 
     def is_blank(self, view: View) -> bool:
         """Whether the view is one flat colour. An encoder describes even that, and heads would read shapes into it."""

@@ -1,1 +1,1 @@
-"""The one place where labels are read: COCO, VOC and YOLO folders."""
+"""The one place where labels are read and written: COCO, VOC and YOLO folders."""

@@ -2,26 +2,26 @@
 
 import json
 import re
-from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from popout.errors import InputError
-from popout.folders import images_in
-from popout.labels.entry import Entry, Instance, Labels, split_named_in
+from popout.folders import ANNOTATE_WORK, images_in
+from popout.labels.entry import Entry, Instance, Labels, images_by, split_named_in
+from popout.labels.export import Export, Label
 
 
 def coco_files(folder: Path) -> list[Path]:
     """Label files: COCO's own download also holds captions and key points, for the same images."""
-    files = sorted(folder.rglob("[!.]*.json"))
+    files = sorted(file for file in folder.rglob("[!.]*.json") if ANNOTATE_WORK not in file.parts)
     return [file for file in files if file.name.startswith("instances")] or files
 
 
-def read_coco(folder: Path) -> Labels:
-    labels, by_name, listed = Labels(), defaultdict(list), {}
-    for image in images_in(folder):
-        by_name[image.name].append(image)
-    for file in coco_files(folder):
+def read_coco(folder: Path, elsewhere: Sequence[Path] = (), files: Sequence[Path] = ()) -> Labels:
+    """`files` picks some of the folder's."""
+    labels, by_name, listed = Labels(), images_by(lambda image: image.name, images_in(folder), elsewhere), {}
+    for file in files or coco_files(folder):
         split = split_named_in(re.split(r"[\W_]+", str(file.relative_to(folder))))
         for name, instances in _read_file(file, labels.faults):
             fitting = [image for image in by_name[name.name] if image.parts[-len(name.parts) :] == name.parts]
@@ -70,3 +70,42 @@ def _name(category: dict[str, Any]) -> str:
 
 def _reason(error: Exception) -> str:
     return f"there is no field or id {error}" if isinstance(error, KeyError) else str(error)
+
+
+def write_coco(export: Export) -> None:
+    """`annotations.json`, a line at a time. File names are paths below the user's folder."""
+    numbers = {name: number for number, name in enumerate(export.names, 1)}
+    notes = ((number, label) for number, image in enumerate(export.images(), 1) for label in image.labels)
+    lists: dict[str, Iterable[dict[str, Any]]] = {
+        "licenses": [{"id": 1, "name": "Unknown", "url": ""}],
+        "categories": [{"id": number, "name": name, "supercategory": ""} for name, number in numbers.items()],
+        "images": (
+            {"id": number, "file_name": image.name, "width": image.size[0], "height": image.size[1], "license": 1}
+            for number, image in enumerate(export.images(), 1)
+        ),
+        "annotations": (
+            {"id": number, "image_id": image, "category_id": numbers[label.name], **_shape(label, export.masks)}
+            for number, (image, label) in enumerate(notes, 1)
+        ),
+    }
+    with (export.folder / "annotations.json").open("w", encoding="utf-8") as file:
+        file.write('{"info": {"description": "Model-labelled by popout", "version": "1"}')
+        for name, records in lists.items():
+            file.write(f',\n"{name}": [')
+            file.writelines(f"{',' * bool(i)}\n{json.dumps(record)}" for i, record in enumerate(records))
+            file.write("\n]")
+        file.write("}\n")
+
+
+def _shape(label: Label, masks: bool) -> dict[str, Any]:
+    x0, y0, x1, y1 = (round(value, 2) for value in label.xyxy)
+    outline = (label.outline if masks else None) or [x0, y0, x1, y0, x1, y1, x0, y1]
+    xs, ys = outline[::2], outline[1::2]
+    area = abs(sum(xs[i - 1] * ys[i] - xs[i] * ys[i - 1] for i in range(len(xs)))) / 2
+    return {
+        "bbox": [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)],
+        "area": round(area, 2),
+        "iscrowd": 0,
+        "score": round(label.score, 4),
+        **({"segmentation": [outline]} if masks else {}),  # CVAT and Label Studio stumble on an empty one
+    }

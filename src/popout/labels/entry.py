@@ -1,9 +1,13 @@
 """What every label reader returns."""
 
-from dataclasses import dataclass, field
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 SPLIT_NAMES = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+SLACK = 2  # pixels that a box may reach outside its image
 
 Box = tuple[float, float, float, float]
 
@@ -42,3 +46,28 @@ def split_named_in(words: list[str]) -> str | None:
     """The split that a word such as `valid` or `train2017` names."""
     names = (SPLIT_NAMES.get(word.lower().rstrip("0123456789")) for word in words)
     return next(filter(None, names), None)
+
+
+def in_pixels(entry: Entry, width: int, height: int, faults: list[str]) -> list[Instance]:
+    """The entry's sound boxes. The others go to `faults`."""
+    kept, sizes = [], (width, height, width, height)
+    for instance in entry.instances or []:
+        box = [value * (size if entry.relative else 1) for value, size in zip(instance.xyxy, sizes, strict=True)]
+        x0, y0, x1, y1 = (min(max(value, 0), size) for value, size in zip(box, sizes, strict=True))
+        where = f"{entry.image}: the box {','.join(f'{value:g}' for value in box)} of {instance.label!r}"
+        if not all(math.isfinite(v) and -SLACK <= v <= size + SLACK for v, size in zip(box, sizes, strict=True)):
+            faults.append(f"{where} reaches outside the {width} x {height} image")
+        elif x1 <= x0 or y1 <= y0:
+            faults.append(f"{where} is reversed or has no area")
+        else:
+            kept.append(replace(instance, xyxy=(x0, y0, x1, y1)))
+    return kept
+
+
+def images_by(name: Callable[[Path], str], own: Iterable[Path], elsewhere: Iterable[Path]) -> dict[str, list[Path]]:
+    """The images that a label may mean: the folder's `own` of that name or, failing those, the ones `elsewhere`."""
+    found, others = defaultdict[str, list[Path]](list), defaultdict[str, list[Path]](list)
+    for named, images in ((found, own), (others, elsewhere)):
+        for image in images:
+            named[name(image)].append(image)
+    return others | found

@@ -1,5 +1,6 @@
 """Reading a folder in whichever label format it holds."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from popout.errors import InputError
@@ -10,29 +11,35 @@ from popout.labels.voc import read_voc
 from popout.labels.yolo import names_file, read_yolo
 
 
-def read_bare(folder: Path) -> Labels:
+def read_bare(folder: Path, elsewhere: Sequence[Path] = ()) -> Labels:
     return Labels([Entry(image) for image in images_in(folder)])
 
 
-READERS = {"voc": read_voc, "coco": read_coco, "yolo": read_yolo, "none": read_bare}
+# Each takes a folder and, for labels that lie apart from their images, the images elsewhere that they may mean.
+READERS: dict[str, Callable[[Path, Sequence[Path]], Labels]] = {
+    "voc": read_voc,
+    "coco": read_coco,
+    "yolo": read_yolo,
+    "none": read_bare,
+}
 
 
 def read_labels(folder: Path, format: str = "auto") -> Labels:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    labels = READERS[_format_of(folder) if format == "auto" else format](folder)
+    found = formats_in(folder) if format == "auto" else [format]
+    if len(found) > 1:
+        raise InputError(f"{folder} may hold {' or '.join(found)} labels; say which with `ingest.format`")
+    labels = READERS[found[0] if found else "none"](folder, ())
     if not labels.entries:
         raise InputError(f"there are no images in {folder}")
     return labels
 
 
-def _format_of(folder: Path) -> str:
+def formats_in(folder: Path) -> list[str]:
     signs = {
         "voc": any(folder.rglob("[!.]*.xml")),
         "coco": bool(coco_files(folder)),
         "yolo": bool(names_file(folder)) or any(folder.glob("**/labels/**/*.txt")),
     }
-    found = [format for format, present in signs.items() if present]
-    if len(found) > 1:
-        raise InputError(f"{folder} may hold {' or '.join(found)} labels; say which with `ingest.format`")
-    return found[0] if found else "none"
+    return [format for format, present in signs.items() if present]

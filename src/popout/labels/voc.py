@@ -1,19 +1,21 @@
 """PASCAL VOC: an XML file an image, in `Annotations/` or beside the image, and splits in `ImageSets/Main/`."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
+from popout.files import write_whole
 from popout.folders import images_in
-from popout.labels.entry import Entry, Instance, Labels
+from popout.labels.entry import Entry, Instance, Labels, images_by, whole_pixels
+from popout.labels.export import Export
+from popout.report import printable
 
 
-def read_voc(folder: Path) -> Labels:
+def read_voc(folder: Path, elsewhere: Sequence[Path] = ()) -> Labels:
     """Labels are matched to images by the XML file's own name, since `<filename>` is often stale."""
-    labels, by_stem = Labels(), defaultdict(list)
     photographs = folder / "JPEGImages"  # the folders beside it hold masks
-    for image in images_in(photographs if photographs.is_dir() else folder):
-        by_stem[image.stem].append(image)
+    own = images_in(photographs if photographs.is_dir() else folder)
+    labels, by_stem = Labels(), images_by(lambda image: image.stem, own, elsewhere)
     instances = {}
     for file in sorted(folder.rglob("[!.]*.xml")):
         images = [image for image in by_stem[file.stem] if image.parent == file.parent] or by_stem[file.stem]
@@ -49,3 +51,34 @@ def _splits(folder: Path) -> dict[str, str]:
         if (file := folder / f"{split}.txt").is_file():
             splits |= dict.fromkeys((line.strip() for line in file.read_text("utf-8-sig").splitlines()), split)
     return splits
+
+
+def write_voc(export: Export) -> None:
+    (export.folder / "Annotations").mkdir()
+    splits: dict[str, list[str]] = {"train": [], "val": [], "trainval": []}
+    for image, stem, split in export.placed():
+        name = f"{stem}{image.path.suffix.lower()}"
+        export.link(image, f"JPEGImages/{name}")
+        size = {"width": image.size[0], "height": image.size[1], "depth": 3}
+        root = _element("annotation", {"folder": "JPEGImages", "filename": name, "size": size, "segmented": 0})
+        for label in image.labels:
+            x0, y0, x1, y1 = whole_pixels(label.xyxy)
+            x1, y1 = min(max(x1, x0 + 2), image.size[0]), min(max(y1, y0 + 2), image.size[1])  # or it reads as a click
+            corners = {"xmin": max(min(x0 + 1, x1 - 1), 1), "ymin": max(min(y0 + 1, y1 - 1), 1), "xmax": x1, "ymax": y1}
+            fields = {"name": label.name, "pose": "Unspecified", "truncated": 0, "difficult": 0, "bndbox": corners}
+            root.append(_element("object", fields))
+        ElementTree.indent(root)
+        ElementTree.ElementTree(root).write(export.folder / "Annotations" / f"{stem}.xml", "utf-8")
+        splits[split].append(stem)
+        splits["trainval"].append(stem)
+    for split, stems in splits.items():
+        write_whole(export.folder / f"ImageSets/Main/{split}.txt", "".join(f"{stem}\n" for stem in stems).encode())
+
+
+def _element(tag: str, content: object) -> ElementTree.Element:
+    node = ElementTree.Element(tag)
+    if isinstance(content, dict):
+        node.extend([_element(*child) for child in content.items()])
+    else:
+        node.text = printable(content)  # XML can't hold control characters, even escaped
+    return node

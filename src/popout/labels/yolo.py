@@ -1,12 +1,15 @@
 """YOLO: a text file an image, under `labels/` or beside it, with class names in `data.yaml` or `classes.txt`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 
 from popout.errors import InputError
+from popout.files import write_whole
 from popout.folders import images_in
-from popout.labels.entry import Entry, Instance, Labels, split_named_in
+from popout.labels.entry import Entry, Instance, Labels, images_by, split_named_in
+from popout.labels.export import Export
 
 
 def names_file(folder: Path) -> Path | None:
@@ -14,25 +17,33 @@ def names_file(folder: Path) -> Path | None:
     return next(files, None)
 
 
-def read_yolo(folder: Path) -> Labels:
+def read_yolo(folder: Path, elsewhere: Sequence[Path] = ()) -> Labels:
     labels, names, used = Labels(), _class_names(folder), set()
+
+    def add(image: Path, file: Path | None, split: str | None) -> None:
+        instances = None
+        if file:
+            if file in used:
+                raise InputError(f"{file} fits both {image.name} and another image of that name; rename one")
+            used.add(file)
+            try:
+                instances = [
+                    _instance(line, names) for line in file.read_text("utf-8-sig").splitlines() if line.strip()
+                ]
+            except ValueError as error:  # with a box missing, the image would teach that its object is background
+                labels.faults.append(f"{file}: {error}")
+        labels.entries.append(Entry(image, instances, split, relative=True))
+
     for image in images_in(folder):
         parts = list(image.relative_to(folder).parts)
         mirrored = folder.joinpath(*("labels" if part == "images" else part for part in parts))
-        files = [file for file in (mirrored.with_suffix(".txt"), image.with_suffix(".txt")) if file.is_file()]
-        instances = None
-        if files:
-            if files[0] in used:
-                raise InputError(f"{files[0]} fits both {image.name} and another image of that name; rename one")
-            used.add(files[0])
-            try:
-                lines = files[0].read_text("utf-8-sig").splitlines()
-                instances = [_instance(line, names) for line in lines if line.strip()]
-            except ValueError as error:  # with a box missing, the image would teach that its object is background
-                labels.faults.append(f"{files[0]}: {error}")
-        labels.entries.append(Entry(image, instances, split_named_in(parts[:-1]), relative=True))
-    for file in sorted(set(folder.glob("**/labels/**/[!.]*.txt")) - used):
-        if file.name != "classes.txt":
+        files = (file for file in (mirrored.with_suffix(".txt"), image.with_suffix(".txt")) if file.is_file())
+        add(image, next(files, None), split_named_in(parts[:-1]))
+    by_stem = images_by(lambda image: image.stem, (), elsewhere)
+    for file in sorted(set(folder.rglob("[!.]*.txt")) - used):
+        for image in by_stem[file.stem]:
+            add(image, file, None)
+        if file not in used and file.name != "classes.txt" and "labels" in file.relative_to(folder).parts:
             labels.faults.append(f"{file}: no images have this name")
     return labels
 
@@ -63,3 +74,21 @@ def _class_names(folder: Path) -> dict[float, str]:
         raise InputError(
             f"{file} must give the class names, in YAML as a list or map under `names`: {error}"
         ) from error
+
+
+def write_yolo(export: Export) -> None:
+    numbers, splits = {name: number for number, name in enumerate(export.names)}, set()
+    for image, stem, split in export.placed():
+        export.link(image, f"images/{split}/{stem}{image.path.suffix.lower()}")
+        (width, height), lines = image.size, []
+        for label in image.labels:
+            x0, y0, x1, y1 = label.xyxy
+            shares = ((x0 + x1) / 2 / width, (y0 + y1) / 2 / height, (x1 - x0) / width, (y1 - y0) / height)
+            lines.append(f"{numbers[label.name]} {' '.join(f'{share:.6f}' for share in shares)}\n")
+        write_whole(export.folder / "labels" / split / f"{stem}.txt", "".join(lines).encode())
+        splits.add(split)
+    # No `path`: trainers then look beside this file. A lone image has to serve both splits.
+    data = {"train": "images/train", "val": f"images/{max(splits)}", "nc": len(numbers), "names": export.names}
+    write_whole(
+        export.folder / "data.yaml", yaml.safe_dump(data, sort_keys=False, allow_unicode=True, encoding="utf-8")
+    )

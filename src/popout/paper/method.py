@@ -2,14 +2,19 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from popout.concept import Concept
 from popout.images import Raster
 from popout.manifest import Manifest
+from popout.paper.descriptors import SIFT, dense_sift, lab
 from popout.paper.proposals import Proposer
 from popout.paper.search import WindowSearcher
+from popout.paper.windows import cut, reduced
 from popout.scene import Scene
+
+SIDE, PLACES = 32, [8, 24]  # pixels across a described box, and the centres of its descriptors
 
 
 class Paper:
@@ -31,3 +36,13 @@ class Paper:
 
     def prepare(self, concept: Concept) -> None:
         self.top_down.exemplars(concept)
+
+    def describe(self, scene: Scene, xyxy: np.ndarray) -> np.ndarray:
+        """Each box as a small square's SIFT descriptors and colours: a rigid template, like a DPM's root."""
+        described = np.zeros((len(xyxy), 4 * SIFT + 3 * 16), np.float32)
+        for row, square in zip(
+            described, cut(reduced(scene.raster.rgb, SIDE), scene.raster.rgb.size, xyxy, SIDE), strict=True
+        ):
+            sift = dense_sift(lab(square)[..., 0], *np.ix_(PLACES, PLACES))
+            row[:] = np.append(sift, lab(square.reduce(SIDE // 4)) / 2)
+        return described

@@ -1,20 +1,16 @@
 """From a user's folder to a `Dataset`: open every image, check every box, and settle the splits."""
 
 import hashlib
-import math
-from dataclasses import replace
 from pathlib import Path
 
 from popout.encoders.weights import file_sha256
 from popout.errors import InputError
 from popout.folders import images_in
 from popout.images import read_image
-from popout.labels.entry import Entry, Instance
+from popout.labels.entry import Entry, in_pixels
 from popout.labels.folder import read_labels
 from popout.progress import track
 from popout.training.dataset import Dataset, Record
-
-SLACK = 2  # pixels that a box may reach outside its image
 
 
 def ingest(
@@ -35,7 +31,7 @@ def ingest(
         if split in ("train", "val") and not has_val:  # by content, so that adding images moves none
             split = "val" if entry.instances is not None and int(pixels[:8], 16) < val_share * 16**8 else "train"
         mask = folder / "SegmentationClass" / f"{entry.image.stem}.png"
-        instances = None if entry.instances is None else _in_pixels(entry, *image.size, faults)
+        instances = None if entry.instances is None else in_pixels(entry, *image.size, faults)
         key, mask_path = file_sha256(entry.image)[:32], str(mask) if mask.is_file() else None
         records.append(Record(str(entry.image), key, pixels, *image.size, split, instances, mask_path))
     reserved = {record.pixels for record in records if record.split in ("val", "test")}
@@ -50,18 +46,3 @@ def ingest(
 def ingest_whole(folder: Path) -> Dataset:
     """A benchmark, whose splits don't matter."""
     return ingest(folder.name, folder, "auto", None, val_share=0, keep_splits=False, held_out=[])
-
-
-def _in_pixels(entry: Entry, width: int, height: int, faults: list[str]) -> list[Instance]:
-    kept, sizes = [], (width, height, width, height)
-    for instance in entry.instances or []:
-        box = [value * (size if entry.relative else 1) for value, size in zip(instance.xyxy, sizes, strict=True)]
-        x0, y0, x1, y1 = (min(max(value, 0), size) for value, size in zip(box, sizes, strict=True))
-        where = f"{entry.image}: the box {','.join(f'{value:g}' for value in box)} of {instance.label!r}"
-        if not all(math.isfinite(v) and -SLACK <= v <= size + SLACK for v, size in zip(box, sizes, strict=True)):
-            faults.append(f"{where} reaches outside the {width} x {height} image")
-        elif x1 <= x0 or y1 <= y0:
-            faults.append(f"{where} is reversed or has no area")
-        else:
-            kept.append(replace(instance, xyxy=(x0, y0, x1, y1)))
-    return kept

@@ -70,7 +70,7 @@ class Batches(Pools):
                 windows, instances = sliding_windows(record.width, record.height), record.instances or []
                 boxes, ours = np.array([i.xyxy for i in instances]), np.array([i.label == asked for i in instances])
                 doubtful = included(windows, boxes[ours & [i.difficult for i in instances]]).any(1)
-                right = positive(windows, boxes)[:, ours].any(1)
+                right = positive(windows, boxes)[:, ours].sum(1) > 0
                 if len(fitting := np.flatnonzero((right == same) & ~doubtful)):
                     break
             number = self.random.choice(fitting if len(fitting) else len(windows))

@@ -1,0 +1,73 @@
+"""Labelling from examples: what the folder says of each class's boxes, and the contest between classes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from popout.annotation.findings import Findings
+from popout.annotation.lessons import SAME_PLACE
+from popout.boxes import area, iou
+from popout.concept import Concept
+from popout.top_down.zoom import side
+
+LEAST_BOXES, MOST_BOXES = 10, 20_000  # sure ones, to measure a class by
+UNIFORM = 0.3  # the spread of log sides under which a class has one size
+USUAL_LOOSENESS, MOST_LOOSENESS, OTHER_SCALE = 0.2, 0.26, 0.47  # as logarithms of ratios of sides
+
+
+@dataclass(frozen=True)
+class Habit:
+    """Of a class that has one size in this folder, as under a microscope or a fixed camera. In logarithms of sides."""
+
+    size: float
+    spread: float
+    looseness: float  # how much larger the user draws its boxes than the model does
+
+    @classmethod
+    def of(cls, sizes: np.ndarray, concept: Concept) -> "Habit | None":
+        size = float(np.median(sizes))
+        spread = 1.48 * float(np.median(np.abs(sizes - size)))
+        if len(sizes) < LEAST_BOXES or spread > UNIFORM:
+            return None
+        drawn = np.log([e.context.box_side if e.context else side((0, 0, *e.crop.rgb.size)) for e in concept.like])
+        gap, doubt = float(np.median(drawn)) - size, max(spread, drawn.std(), 0.1) ** 2 / len(drawn)
+        looseness = gap / (1 + doubt / USUAL_LOOSENESS**2) * (abs(gap) < OTHER_SCALE)
+        return cls(size, max(spread, 0.1), float(np.clip(looseness, -MOST_LOOSENESS, MOST_LOOSENESS)))
+
+
+class ByExamples:
+    def __init__(self, concepts: Mapping[str, Concept], sample: Iterable[Findings]) -> None:
+        sizes: dict[str, list[float]] = defaultdict(list)
+        for found in map(self.choose, sample):
+            sure = found[found.scores >= 0.5]
+            for label, size in zip(sure.labels, _sizes(sure).tolist(), strict=True):
+                sizes[label] += [size] * (len(sizes[label]) < MOST_BOXES)
+        habits = {label: Habit.of(np.array(seen), concepts[label]) for label, seen in sizes.items()}
+        self.habits = {label: habit for label, habit in habits.items() if habit}
+
+    def guess(self, key: str, found: Findings) -> Findings:
+        """Boxes as loose as the user's, and less sure where their size is odd."""
+        xyxy, logits = found.xyxy.copy(), np.zeros(len(found), np.float32)
+        for label, habit in self.habits.items():
+            ours = found.labels == label
+            oddness = ((_sizes(found)[ours] - habit.size) / habit.spread) ** 2
+            logits[ours] = -0.3 * (oddness - 1.5).clip(0, 8)
+            margins = (xyxy[ours, 2:] - xyxy[ours, :2]) * np.expm1(habit.looseness) / 2
+            xyxy[ours] = (xyxy[ours] + np.hstack([-margins, margins])).clip(0, found.size * 2)
+        return replace(found, xyxy=xyxy).shifted(logits)
+
+    def choose(self, found: Findings) -> Findings:
+        """Where classes claim one box, the weaker claims fade, to under 0.5 at least."""
+        scores, order = found.scores, np.argsort(np.argsort(-found.scores, kind="stable"))
+        beaten = np.zeros(len(found), np.float32)
+        for label in set(found.labels):
+            ours = found.labels == label
+            rivals = (iou(found.xyxy[ours], found.xyxy[~ours]) > SAME_PLACE) & (order[~ours] < order[ours, None])
+            beaten[ours] = (rivals * scores[~ours]).max(1, initial=0)
+        return replace(found, scores=scores * (1 - 0.9 * beaten))
+
+
+def _sizes(found: Findings) -> np.ndarray:
+    return np.log(area(found.xyxy) + 1) / 2

@@ -1,0 +1,55 @@
+"""What a job did."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+
+from popout.labels.export import Labelled
+from popout.report import printable
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Of the whole job, from a sample."""
+
+    images: int
+    seconds: float  # still to go, on one machine like those that did the sample
+    disk: int  # bytes in all
+
+
+@dataclass
+class Summary:
+    out: Path
+    source: Path | None = None  # the examples or tags
+    images: int = 0  # that have labels
+    encoded: int = 0  # in this run
+    empty: int = 0  # of those with labels, the ones with no box
+    untagged: int = 0  # left out, since no tag names them
+    boxes: Counter[str] = field(default_factory=Counter)  # by class
+    showing: Counter[str] = field(default_factory=Counter)  # images, by class
+    confirmed: Counter[str] = field(default_factory=Counter)
+    faults: list[str] = field(default_factory=list)  # each names an input that was left out
+    estimate: Estimate | None = None
+
+    def add(self, image: Labelled) -> None:
+        self.images, self.empty = self.images + 1, self.empty + (not image.labels)
+        self.boxes.update(label.name for label in image.labels)
+        self.showing.update({label.name for label in image.labels})
+        self.confirmed.update(label.name for label in image.labels if label.confirmed)
+
+    def __str__(self) -> str:
+        width = max(len(printable(name)) for name in ("class", *self.boxes))
+        rows: list[tuple] = [("class", "boxes", "images", "confirmed")]
+        rows += [
+            (printable(name), count, self.showing[name], self.confirmed[name]) for name, count in self.boxes.items()
+        ]
+        lines = [f"{name:<{width}}  {boxes:>7}  {images:>7}  {sure:>9}" for name, boxes, images, sure in rows]
+        counts = {"Images": self.images, "with no box": self.empty, "newly encoded": self.encoded}
+        counts |= {name: n for name, n in (("left out as untagged", self.untagged), ("faults", len(self.faults))) if n}
+        lines.append(", ".join(f"{name}: {count}" for name, count in counts.items()))
+        lines += [f"Labelled by {printable(self.source)}"] * bool(self.source)
+        if whole := self.estimate:
+            time = timedelta(seconds=round(whole.seconds))
+            lines.append(f"All {whole.images} images: about {time} more, and {whole.disk / 1e6:.1f} MB of disk")
+        return "\n".join([*lines, f"Review: {printable(self.out / 'review.html')}"])

@@ -1,0 +1,80 @@
+"""Running a task on images: in this process, or on a Dask cluster."""
+
+import threading
+from collections.abc import Generator, Iterator
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+
+from popout.annotation.pictures import Picture
+from popout.annotation.task import BATCH, Seen, Task, look
+from popout.errors import InputError, ModelError, PopoutError
+from popout.model import Model, load
+
+CLUSTER_BATCH = 4
+AHEAD = 256  # batches that the cluster holds at a time, so that memory stays flat
+PATIENCE = 30  # seconds, for the scheduler and for its first worker
+
+_loading = threading.Lock()
+
+
+def in_process(task: Task, pictures: list[Picture], folder: Path) -> Generator[Seen, None, None]:
+    model = load(folder, task.device)
+    for batch in _batches(pictures, BATCH[model.device.type]):
+        yield from look(model, task, batch)
+
+
+def on_cluster(task: Task, pictures: list[Picture], scheduler: str) -> Generator[Seen, None, None]:
+    """In any order. Workers read the images at the same paths, and write nothing."""
+    try:
+        import distributed
+    except ImportError:
+        raise PopoutError("--scheduler needs Dask; install popout with its `cluster` extra") from None
+    try:
+        client = distributed.Client(scheduler, timeout=PATIENCE, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"there is no Dask scheduler at {scheduler}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, PATIENCE)
+            # The result of a task, not scattered data: the scheduler can make it again if its worker dies.
+            shared = client.submit(_Sealed(task), pure=False)
+            batches = _batches(pictures, CLUSTER_BATCH)
+            futures = (client.submit(_on_worker, shared, _Sealed(batch), pure=False) for batch in batches)
+            running = distributed.as_completed(list(islice(futures, AHEAD)), loop=client.loop)
+            for future in running:
+                yield from future.result()
+                running.update(list(islice(futures, 1)))
+        except (distributed.KilledWorker, distributed.client.FutureCancelledError, TimeoutError) as error:
+            raise PopoutError(
+                f"the cluster at {scheduler} failed; the same command goes on from here: {error}"
+            ) from None
+
+
+class _Sealed:
+    """Dask takes dataclasses among a task's arguments apart. It leaves this alone."""
+
+    def __init__(self, value: Task | list[Picture]) -> None:
+        self.value = value
+
+    def __call__(self) -> Task | list[Picture]:
+        return self.value
+
+
+def _on_worker(task: Task, pictures: _Sealed) -> list[Seen]:
+    with _loading:
+        model = _model(task.source, task.device, task.fingerprint)
+    assert isinstance(pictures.value, list)
+    return look(model, task, pictures.value)
+
+
+@lru_cache(1)
+def _model(source: str | None, device: str, fingerprint: str) -> Model:
+    model = load(source, device)
+    if model.manifest.fingerprint != fingerprint:
+        raise ModelError(f"a worker has another model as {source or 'the bundled one'}; give all machines the same")
+    return model
+
+
+def _batches(pictures: list[Picture], size: int) -> Iterator[list[Picture]]:
+    return (pictures[start : start + size] for start in range(0, len(pictures), size))
