@@ -81,7 +81,7 @@ paper:  # what the papers leave open; `assemble` writes it into the model
   salient: 0.75       # T of Eq 9
   segment_scale: 40   # Felzenszwalb's k
   words: 64           # in the SIFT vocabulary
-  overlap: 0.5        # the IoU above which one box blocks another
+  overlap: 0.6        # the IoU above which one box blocks another
   windows: sliding    # what `find` asks the network about; or proposals
   proposals: 300
 

@@ -1,0 +1,46 @@
+"""What counter-examples do for `find`: python -m benchmarks.look_alikes VOC2007 VOC2012
+
+Each class of a pair is sought, with exemplars from the first folder, in images of the second that show one of the two.
+"""
+
+import sys
+from collections import defaultdict
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import popout
+from popout.training.evaluation import percent, truth
+from popout.training.ingest import ingest_whole
+from popout.training.metrics import Tally
+from popout.training.protocol import draw_sets, some_images
+from popout.training.tables import markdown
+
+PAIRS = (("cow", "horse"), ("cat", "dog"), ("bicycle", "motorbike"), ("chair", "sofa"))
+SETS, IMAGES = 3, 30  # for each class
+COUNTS = ((1, 0), (1, 1), (4, 0), (4, 4))  # of exemplars and counter-examples
+
+
+def main(pool: Path, searched: Path) -> None:
+    model, records = popout.load(), ingest_whole(searched).records
+    drawn = draw_sets(ingest_whole(pool).training(), 4, SETS)
+    rows: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for pair in PAIRS:
+        sets, scenes = {name: [asked for asked in drawn if asked.label == name] for name in pair}, {}
+        for ours, other in (pair, pair[::-1]):
+            alone = [r for r in records if not truth(r, ours)[1].all() and not len(truth(r, other)[0])]
+            scenes[ours] = [model.encode(record.path) for record in some_images(alone, IMAGES)]
+        for (like, unlike), (ours, other), i in product(COUNTS, (pair, pair[::-1]), range(SETS)):
+            asked = replace(sets[ours][i], like=sets[ours][i].like[:like], unlike=sets[other][i].like[:unlike])
+            concept, tally = asked.concept(model), Tally()
+            for name, scene in ((name, scene) for name in pair for scene in scenes[name]):
+                tally.add(score := model.find(scene, concept, 1).score, name == ours, name == ours)
+                for row in ("all", " and ".join(pair)):
+                    rows[f"{row}, {like} + {unlike}"]["found" if name == ours else "false alarms"].append(score >= 0.5)
+            for row in ("all", " and ".join(pair)):
+                rows[f"{row}, {like} + {unlike}"]["presence_f1"].append(tally.f1())
+    print(markdown((name, percent(row)) for name, row in sorted(rows.items())))
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:3]))

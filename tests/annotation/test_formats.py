@@ -1,0 +1,105 @@
+"""What `annotate` writes, read by others' readers and by our own; and what it reads as examples."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import yaml
+from globox import AnnotationSet
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from pycocotools.coco import COCO
+
+from popout import InputError
+from popout.annotation.examples import read_examples
+from popout.annotation.outputs import WRITERS
+from popout.labels.export import Export, Label, Labelled, file_stems
+from popout.training.ingest import ingest
+
+NAMES = ["007", "no", "<a & 'é'>/\"b\""]
+FILES = ["a.jpg", "a.png", "sub/a.jpg", "sub/A.JPG", "<é> & @.1.png"]
+BOXES = [(0, 0, 30, 20), (10, 5, 64, 48), (7, 9, 11, 40)]
+
+
+def exported(format, root, files=FILES):
+    images = []
+    for number, name in enumerate(files):
+        (root / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (64, 48), (50 * number, 0, 0)).save(root / "in" / name)
+        labels = [Label(label, box, 0.9) for label, box in zip(NAMES, BOXES, strict=True)][: 3 - number % 4]
+        images.append(Labelled(root / "in" / name, name, f"f{number}", (64, 48), labels))
+    (out := root / ("in" if format == "coco" else "out")).mkdir(exist_ok=True)
+    WRITERS[format](Export(out, out, lambda: iter(images), NAMES, False))
+    return out, sorted([(label.name, *label.xyxy) for label in image.labels] for image in images)
+
+
+@pytest.mark.parametrize("format", WRITERS)
+def test_our_own_reader_moves_no_box_and_mixes_up_no_image(format, tmp_path):
+    out, expected = exported(format, tmp_path)
+    dataset = ingest("back", out, "auto", None, 0.2, True, [])
+    assert sorted([(i.label, *np.round(i.xyxy, 3)) for i in r.instances] for r in dataset.records) == expected
+    assert not dataset.faults and (format == "coco" or {r.split for r in dataset.records} == {"train", "val"})
+
+
+@pytest.mark.parametrize("format", WRITERS)
+def test_anothers_reader_agrees(format, tmp_path):
+    out, expected = exported(format, tmp_path, ["a.png", "sub/a.png", "b.png", "é.png"])
+    if format == "coco":
+        read = list(AnnotationSet.from_coco(out / "annotations.json"))
+    elif format == "voc":
+        read = list(AnnotationSet.from_pascal_voc(out / "Annotations"))
+        expected = [[(name, x0 + 1, y0 + 1, x1, y1) for name, x0, y0, x1, y1 in rows] for rows in expected]
+    else:
+        data, read = yaml.safe_load((out / "data.yaml").read_bytes()), []
+        for images in (data["train"], data["val"]):
+            found = AnnotationSet.from_yolo_v5(
+                out / images.replace("images", "labels"), image_folder=out / images, image_extension=".png"
+            )
+            read += found.map_labels({str(number): name for number, name in enumerate(data["names"])})
+    assert sorted([(box.label, *np.round(box.ltrb, 3)) for box in image.boxes] for image in read) == expected
+
+
+def test_coco_has_what_labelling_tools_need(tmp_path):
+    coco = json.loads((exported("coco", tmp_path)[0] / "annotations.json").read_bytes())
+    assert coco["info"] and coco["licenses"] and not any("segmentation" in note for note in coco["annotations"])
+    assert all([r["id"] for r in coco[part]] == [*range(1, 1 + len(coco[part]))] for part in coco.keys() - {"info"})
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_masks_follow_the_objects(finished, world):
+    coco, shared, either = COCO(finished / "annotations.json"), 0, 0
+    for image in coco.imgs.values():
+        ours = np.any([coco.annToMask(note) for note in coco.imgToAnns[image["id"]]], 0)
+        true = np.asarray(Image.open(world.truth[image["file_name"]].mask)) > 0
+        shared, either = shared + (ours & true).sum(), either + (ours | true).sum()
+    assert shared / either > 0.8
+
+
+@given(st.lists(st.text("aA_2/.\n é\udc80", min_size=1, max_size=4)))
+def test_stems_differ_and_are_plain(names):
+    stems = list(file_stems(names))
+    assert len({stem.casefold() for stem in stems}) == len(names)
+    assert all(stem.isprintable() and "/" not in stem and stem == stem.strip(". ") != "" for stem in stems)
+
+
+@pytest.mark.parametrize("format", WRITERS)
+@pytest.mark.parametrize("apart", [False, True])
+def test_examples_are_read_with_their_images_or_apart_from_them(format, apart, tmp_path):
+    out, _ = exported(format, tmp_path, ["a.png", "b.png"])
+    if apart:
+        out = shutil.copytree(out, tmp_path / "labels only", ignore=shutil.ignore_patterns("*.png"))
+    path = out / "annotations.json" if format == "coco" else out
+    examples = read_examples(path, sorted((tmp_path / "in").glob("*.png")) if apart else [], pytest.fail)
+    sizes = {name: [one.crop.rgb.size for one in concept.like] for name, concept in examples.concepts.items()}
+    assert sizes == {NAMES[0]: [(30, 20)] * 2, NAMES[1]: [(54, 43)] * 2, NAMES[2]: [(4, 31)]}
+    assert len(examples.drawn) == 5 and not any(concept.unlike for concept in examples.concepts.values())
+
+
+def test_crops_and_saved_concepts_are_examples(world, finished, tmp_path):
+    crops, saved = (read_examples(path, [], pytest.fail).concepts for path in (world.crops, finished / "concepts"))
+    assert {name: one.to_bytes() for name, one in crops.items()} == {n: one.to_bytes() for n, one in saved.items()}
+    for path, reason in ((world.images, "in no class's folder"), (tmp_path, "no usable"), (tmp_path / "x", "neither")):
+        with pytest.raises(InputError, match=reason):
+            read_examples(path, [], pytest.fail)

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from popout.annotation.answers import Answer
+from popout.annotation.classes import ByExamples
+from popout.annotation.findings import Findings
+from popout.annotation.lessons import Corrections, with_exemplars
+from popout.annotation.pictures import Picture
+from popout.annotation.rounds import ByTags
+from popout.concept import Concept
+
+
+def found(labels, xyxy, scores, looks=None):
+    looks = np.eye(4, dtype=np.float32)[looks or [0] * len(labels)]
+    return Findings((900, 900), 0, np.array(labels, object), np.array(xyxy, np.float32), np.array(scores), looks, None)
+
+
+def test_classes_compete_for_a_box_but_not_for_its_neighbour():
+    claims = found(["cow", "horse", "rider"], [(0, 0, 99, 99), (1, 1, 99, 99), (20, 0, 70, 90)], [0.9, 0.9, 0.6])
+    assert (ByExamples({}, []).choose(claims).scores >= 0.5).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("sides", "drawn", "expected"),
+    [([40] * 12, 48, 47.7), ([40] * 12, 200, 40), ([20, 40, 90] * 4, 48, 40), ([40] * 5, 48, 40)],
+)
+def test_boxes_take_the_users_looseness_only_where_the_folder_has_one_size(sides, drawn, expected):
+    sample = [found(["cell"], [(100, 100, 100 + side, 100 + side)], [0.9]) for side in sides]
+    way = ByExamples({"cell": Concept.of([Image.new("RGB", (drawn, drawn))] * 4)}, sample)
+    guessed = way.guess("", found(["cell"] * 2, [(100, 100, 140, 140), (0, 0, 300, 300)], [0.7, 0.7]))
+    assert guessed.xyxy[0, 2] - guessed.xyxy[0, 0] == pytest.approx(expected, abs=0.3)
+    assert guessed.scores[0] == pytest.approx(0.7) and (guessed.scores[1] < 0.5) == (sides == [40] * 12)
+
+
+def test_an_answer_moves_the_boxes_that_look_like_its_own():
+    places = [(0, 0, 50, 50), (100, 0, 150, 50), (200, 0, 250, 50), (300, 0, 350, 50)]
+    seen = found(["cat", "cat", "cat", "dog"], places, [0.6, 0.4, 0.5, 0.6], [0, 1, 2, 0])
+    answers = [Answer("", "", "cat", places[0], False), Answer("", "", "cat", places[1], True)]
+    moved = Corrections([(seen, answers)], np.zeros(4))(seen).scores
+    assert moved[0] < 0.4 and moved[1] > 0.6 and moved[2:] == pytest.approx([0.5, 0.6], abs=0.01)
+
+
+def test_named_and_drawn_boxes_become_exemplars(world):
+    pictures, four = {"k": Picture(world.images / "0000.jpg", "", "k")}, Concept.of([Image.new("RGB", (9, 9))] * 4)
+    said = [
+        ("cat", True, False),
+        ("cup", True, True),
+        ("new", True, True),
+        ("new", False, False),
+        ("object", True, True),
+    ]
+    answers = [Answer("", "k", label, (5, 5, 50, 50), yes, new) for label, yes, new in said]
+    grown = with_exemplars({"cat": four, "cup": four}, answers, pictures)
+    assert {name: len(concept.like) for name, concept in grown.items()} == {"cat": 4, "cup": 5, "new": 1}
+
+
+def test_rounds_move_each_tag_from_the_first_box_to_its_own_object():
+    places, tags, images = [(0, 0, 50, 50), (100, 0, 150, 50), (200, 0, 250, 50)], {}, {}
+    for key, looks in enumerate([[0, 3, 3], [1, 3, 3], [2, 3, 3]] * 3 + [[0, 1, 3], [1, 3, 2], [3, 0, 3]]):
+        images[key] = found(["object"] * 3, places, [0.9, 0.6, 0.4], looks)
+        tags[key] = [f"class {look}" for look in sorted(set(looks) - {3})]
+
+    def right(rounds):
+        way = ByTags(tags, images.items, np.zeros(4), rounds)
+        chosen = [way.choose(way.guess(key, images[key])) for key in images]
+        return sum(
+            label == f"class {look.argmax()}"
+            for c in chosen
+            for label, look in zip(c.labels, c.descriptions, strict=True)
+        )
+
+    assert (right(0), right(3)) == (11, 14)

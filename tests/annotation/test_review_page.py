@@ -1,0 +1,77 @@
+"""review.html, from disk, in a real browser."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+from selenium.webdriver import ActionChains, Chrome, ChromeOptions, ChromeService, Keys
+from selenium.webdriver.support.wait import WebDriverWait
+
+from popout.annotation.answers import read_answers
+from popout.annotation.review import write_page
+from popout.labels.export import Label, Labelled
+
+ODD = '</script><img src=x onerror="document.title=1"> é'
+
+
+@pytest.fixture
+def browser(tmp_path):
+    if not shutil.which("chromedriver"):
+        pytest.skip("needs Chromium and chromedriver on PATH")
+    options = ChromeOptions()
+    quiet = ["background-networking", "component-update", "sync", "gpu", "quic"]
+    for flag in ["headless", "no-first-run", "window-size=1400,900", *(f"disable-{name}" for name in quiet)]:
+        options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    options.add_experimental_option("prefs", {"download.default_directory": str(tmp_path)})
+    with Chrome(options, ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver
+
+
+def texts(browser, selector):
+    return browser.execute_script(
+        "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)", selector
+    )
+
+
+def test_a_person_answers_names_draws_and_saves(browser, job, boxes, tmp_path):
+    browser.get((tmp_path / "out/review.html").as_uri())
+    ActionChains(browser).send_keys("nu", "n", "y", Keys.ENTER, "my pet", Keys.ENTER).perform()
+    stage, drag = browser.find_element("id", "stage"), ActionChains(browser)
+    drag.click_and_hold(stage).move_by_offset(90, 60).release().send_keys(ODD, Keys.ENTER).perform()
+    browser.execute_script("onbeforeunload = null")
+    browser.refresh()
+    assert [text[0] for text in texts(browser, "figcaption")[:3]] == list("✗✓✓")
+    ActionChains(browser).send_keys("s").perform()
+    WebDriverWait(browser, 20).until(lambda _: (tmp_path / "answers.json").exists())
+    no, yes, named, drawn = read_answers(tmp_path / "answers.json")
+    assert [(a.yes, a.new) for a in (no, yes, named, drawn)] == [(False, False), (True, False), *[(True, True)] * 2]
+    assert np.allclose(drawn.xyxy[:2], (200, 150), atol=2) and (named.label, drawn.label) == ("my pet", ODD)
+    summary, after = job(review=tmp_path / "answers.json"), boxes(tmp_path / "out")
+    assert (
+        all((a.label, *a.xyxy, 1.0) in after[a.image] for a in (yes, named, drawn)) and summary.confirmed.total() == 3
+    )
+    assert {"my pet", ODD} < summary.boxes.keys() and len(list((tmp_path / "out/concepts").iterdir())) == 6
+    browser.refresh()
+    assert texts(browser, "#count")[0].endswith("answers: 0") and browser.title == "popout review"
+    assert texts(browser, "#stage image") == ["", ""]  # the thumbnail and the original have both loaded
+
+
+def test_ten_thousand_images_are_sorted_filtered_and_paged(browser, tmp_path):
+    def labels(i):
+        return [Label(["cat", ODD][i % 2], (1, 1, 9, 9), 0.5 + i // 2 / 10_000)] * bool(i % 10)
+
+    images = (Labelled(tmp_path / "x.jpg", f"{ODD}{i}", f"{i:032}", (64, 48), labels(i)) for i in range(10_000)[::-1])
+    write_page(tmp_path, tmp_path, images, ["cat", ODD], 0.5, [])
+    browser.get((tmp_path / "review.html").as_uri())
+    captions = texts(browser, "figcaption")
+    assert len(captions) == 48 and captions[0] == f"{ODD} 0.50" and captions[7::8] == ["no box"] * 6
+    assert texts(browser, "#count, #file") == ["1 of 10000; answers: 0", f"{ODD}1"] and browser.title == "popout review"
+    browser.find_element("id", "class").send_keys("cat")
+    browser.find_element("id", "least").send_keys(".9")
+    assert texts(browser, "#count") == ["1 of 800; answers: 0"] and set(texts(browser, "figcaption")) <= {
+        "cat 0.90",
+        "cat 0.91",
+    }
