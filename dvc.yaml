@@ -10,7 +10,7 @@ stages:
     params: [sample]
     deps: [
       pipelines/sample.py, pipelines/settings.py, pipelines/stage.py, src/popout/boxes.py, src/popout/errors.py,
-      src/popout/files.py, src/popout/options.py, src/popout/paper/constants.py, src/popout/training/paper/schedule.py,
+      src/popout/files.py, src/popout/paper/constants.py, src/popout/training/paper/schedule.py,
       src/popout/training/sample.py,
     ]
     outs: [data/sample]
@@ -21,9 +21,10 @@ stages:
     deps: [
       "${ingest.folder}", "${ingest.corpus}",
       pipelines/ingest.py, pipelines/settings.py, pipelines/stage.py, src/popout/encoders/weights.py,
-      src/popout/errors.py, src/popout/files.py, src/popout/folders.py, src/popout/images.py, src/popout/labels,
-      src/popout/options.py, src/popout/paper/constants.py, src/popout/progress.py, src/popout/training/dataset.py,
-      src/popout/training/ingest.py, src/popout/training/paper/schedule.py,
+      src/popout/errors.py, src/popout/files.py, src/popout/folders.py, src/popout/images.py, src/popout/labels/coco.py,
+      src/popout/labels/entry.py, src/popout/labels/export.py, src/popout/labels/folder.py, src/popout/labels/voc.py,
+      src/popout/labels/yolo.py, src/popout/paper/constants.py, src/popout/progress.py, src/popout/report.py,
+      src/popout/training/dataset.py, src/popout/training/ingest.py, src/popout/training/paper/schedule.py,
     ]
     outs: [data/ingested.json]
 
@@ -33,8 +34,8 @@ stages:
     deps: [
       data/ingested.json,
       pipelines/expectations.py, pipelines/settings.py, pipelines/stage.py, pipelines/validate.py, src/popout/errors.py,
-      src/popout/files.py, src/popout/labels/entry.py, src/popout/options.py, src/popout/paper/constants.py,
-      src/popout/report.py, src/popout/training/dataset.py, src/popout/training/paper/schedule.py,
+      src/popout/files.py, src/popout/labels/entry.py, src/popout/paper/constants.py, src/popout/report.py,
+      src/popout/training/dataset.py, src/popout/training/paper/schedule.py,
     ]
     outs: [data/dataset.json]
     metrics: [metrics/data.json: {cache: false}]
@@ -45,8 +46,8 @@ stages:
     deps: [
       src/popout/bundled,
       pipelines/settings.py, pipelines/stage.py, pipelines/start.py, src/popout/encoders/weights.py,
-      src/popout/errors.py, src/popout/files.py, src/popout/manifest.py, src/popout/options.py,
-      src/popout/paper/constants.py, src/popout/training/paper/schedule.py,
+      src/popout/errors.py, src/popout/files.py, src/popout/manifest.py, src/popout/paper/constants.py,
+      src/popout/training/paper/schedule.py,
     ]
     outs: [data/start]
 
@@ -56,9 +57,9 @@ stages:
     deps: [
       data/dataset.json,
       pipelines/encode.py, pipelines/settings.py, pipelines/stage.py, src/popout/encoders, src/popout/errors.py,
-      src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/options.py,
-      src/popout/paper/constants.py, src/popout/progress.py, src/popout/top_down/crops.py,
-      src/popout/training/dataset.py, src/popout/training/feature_store.py, src/popout/training/paper/schedule.py,
+      src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py, src/popout/paper/constants.py,
+      src/popout/progress.py, src/popout/top_down/crops.py, src/popout/training/dataset.py,
+      src/popout/training/feature_store.py, src/popout/training/paper/schedule.py,
     ]
     outs: [data/features]
 
@@ -72,8 +73,8 @@ stages:
       src/popout/bottom_up/saliency.py, src/popout/bottom_up/similar.py, src/popout/bottom_up/space.py,
       src/popout/boxes.py, src/popout/edges.py, src/popout/encoders, src/popout/errors.py, src/popout/files.py,
       src/popout/images.py, src/popout/indexing/build.py, src/popout/indexing/studies.py,
-      src/popout/indexing/teacher.py, src/popout/labels/entry.py, src/popout/manifest.py, src/popout/options.py,
-      src/popout/paper/constants.py, src/popout/progress.py, src/popout/prototypes.py, src/popout/training/dataset.py,
+      src/popout/indexing/teacher.py, src/popout/labels/entry.py, src/popout/manifest.py, src/popout/paper/constants.py,
+      src/popout/progress.py, src/popout/prototypes.py, src/popout/training/dataset.py,
       src/popout/training/paper/schedule.py,
     ]
     outs: [data/index]
@@ -88,8 +89,8 @@ stages:
       src/popout/bottom_up/similar.py, src/popout/bottom_up/space.py, src/popout/boxes.py, src/popout/edges.py,
       src/popout/encoders, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
       src/popout/indexing/self_training.py, src/popout/indexing/studies.py, src/popout/indexing/teacher.py,
-      src/popout/labels/entry.py, src/popout/loop.py, src/popout/manifest.py, src/popout/options.py,
-      src/popout/paper/constants.py, src/popout/progress.py, src/popout/prototypes.py, src/popout/training/dataset.py,
+      src/popout/labels/entry.py, src/popout/loop.py, src/popout/manifest.py, src/popout/paper/constants.py,
+      src/popout/progress.py, src/popout/prototypes.py, src/popout/training/dataset.py,
       src/popout/training/paper/schedule.py,
     ]
     outs: [data/discovery]
@@ -101,9 +102,9 @@ stages:
       data/dataset.json,
       pipelines/crop.py, pipelines/settings.py, pipelines/stage.py, src/popout/boxes.py, src/popout/encoders,
       src/popout/errors.py, src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py,
-      src/popout/options.py, src/popout/paper/constants.py, src/popout/progress.py, src/popout/top_down/crops.py,
-      src/popout/training/crops.py, src/popout/training/dataset.py, src/popout/training/feature_store.py,
-      src/popout/training/jitter.py, src/popout/training/paper/schedule.py,
+      src/popout/paper/constants.py, src/popout/progress.py, src/popout/top_down/crops.py, src/popout/training/crops.py,
+      src/popout/training/dataset.py, src/popout/training/feature_store.py, src/popout/training/jitter.py,
+      src/popout/training/paper/schedule.py,
     ]
     outs: [data/crops]
 
@@ -114,7 +115,7 @@ stages:
       data/dataset.json,
       pipelines/compose.py, pipelines/settings.py, pipelines/stage.py, src/popout/boxes.py, src/popout/encoders,
       src/popout/errors.py, src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py,
-      src/popout/options.py, src/popout/paper/constants.py, src/popout/progress.py, src/popout/top_down/crops.py,
+      src/popout/paper/constants.py, src/popout/progress.py, src/popout/top_down/crops.py,
       src/popout/training/collage.py, src/popout/training/crops.py, src/popout/training/dataset.py,
       src/popout/training/feature_store.py, src/popout/training/jitter.py, src/popout/training/paper/schedule.py,
     ]
@@ -127,10 +128,9 @@ stages:
       data/dataset.json, data/features,
       pipelines/mine.py, pipelines/settings.py, pipelines/stage.py, src/popout/boxes.py, src/popout/encoders,
       src/popout/errors.py, src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py,
-      src/popout/options.py, src/popout/paper/constants.py, src/popout/progress.py, src/popout/prototypes.py,
-      src/popout/top_down/crops.py, src/popout/training/crops.py, src/popout/training/dataset.py,
-      src/popout/training/feature_store.py, src/popout/training/jitter.py, src/popout/training/mining.py,
-      src/popout/training/paper/schedule.py,
+      src/popout/paper/constants.py, src/popout/progress.py, src/popout/prototypes.py, src/popout/top_down/crops.py,
+      src/popout/training/crops.py, src/popout/training/dataset.py, src/popout/training/feature_store.py,
+      src/popout/training/jitter.py, src/popout/training/mining.py, src/popout/training/paper/schedule.py,
     ]
     outs: [data/mined]
 
@@ -142,13 +142,13 @@ stages:
       pipelines/settings.py, pipelines/stage.py, pipelines/train_association.py, src/popout/bookmark.py,
       src/popout/box_head.py, src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
       src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
-      src/popout/labels/entry.py, src/popout/loop.py, src/popout/manifest.py, src/popout/options.py,
-      src/popout/paper/constants.py, src/popout/progress.py, src/popout/prototypes.py,
-      src/popout/top_down/association.py, src/popout/top_down/crops.py, src/popout/top_down/detector.py,
-      src/popout/top_down/heads.py, src/popout/top_down/kinds.py, src/popout/top_down/prompts.py,
-      src/popout/top_down/refiner.py, src/popout/training/association_stage.py, src/popout/training/dataset.py,
-      src/popout/training/episodes.py, src/popout/training/feature_store.py, src/popout/training/paper/schedule.py,
-      src/popout/training/pools.py, src/popout/training/probe.py,
+      src/popout/labels/entry.py, src/popout/loop.py, src/popout/manifest.py, src/popout/paper/constants.py,
+      src/popout/progress.py, src/popout/prototypes.py, src/popout/top_down/association.py,
+      src/popout/top_down/crops.py, src/popout/top_down/detector.py, src/popout/top_down/heads.py,
+      src/popout/top_down/kinds.py, src/popout/top_down/prompts.py, src/popout/top_down/refiner.py,
+      src/popout/training/association_stage.py, src/popout/training/dataset.py, src/popout/training/episodes.py,
+      src/popout/training/feature_store.py, src/popout/training/paper/schedule.py, src/popout/training/pools.py,
+      src/popout/training/probe.py,
     ]
     outs: [data/association]
 
@@ -160,14 +160,14 @@ stages:
       pipelines/settings.py, pipelines/stage.py, pipelines/train_background.py, src/popout/bookmark.py,
       src/popout/box_head.py, src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
       src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
-      src/popout/labels/entry.py, src/popout/loop.py, src/popout/options.py, src/popout/paper/constants.py,
-      src/popout/progress.py, src/popout/prototypes.py, src/popout/top_down/association.py,
-      src/popout/top_down/crops.py, src/popout/top_down/detector.py, src/popout/top_down/heads.py,
-      src/popout/top_down/kinds.py, src/popout/top_down/prompts.py, src/popout/top_down/refiner.py,
-      src/popout/training/background_stage.py, src/popout/training/box_training.py, src/popout/training/course.py,
-      src/popout/training/dataset.py, src/popout/training/episodes.py, src/popout/training/feature_store.py,
-      src/popout/training/hardships.py, src/popout/training/paper/schedule.py, src/popout/training/pools.py,
-      src/popout/training/probe.py, src/popout/training/scene_lessons.py,
+      src/popout/labels/entry.py, src/popout/loop.py, src/popout/paper/constants.py, src/popout/progress.py,
+      src/popout/prototypes.py, src/popout/top_down/association.py, src/popout/top_down/crops.py,
+      src/popout/top_down/detector.py, src/popout/top_down/heads.py, src/popout/top_down/kinds.py,
+      src/popout/top_down/prompts.py, src/popout/top_down/refiner.py, src/popout/training/background_stage.py,
+      src/popout/training/box_training.py, src/popout/training/course.py, src/popout/training/dataset.py,
+      src/popout/training/episodes.py, src/popout/training/feature_store.py, src/popout/training/hardships.py,
+      src/popout/training/paper/schedule.py, src/popout/training/pools.py, src/popout/training/probe.py,
+      src/popout/training/scene_lessons.py,
     ]
     outs: [data/background]
 
@@ -178,7 +178,7 @@ stages:
       data/dataset.json,
       pipelines/paper_index.py, pipelines/settings.py, pipelines/stage.py, src/popout/bottom_up/similar.py,
       src/popout/errors.py, src/popout/files.py, src/popout/images.py, src/popout/labels/entry.py,
-      src/popout/options.py, src/popout/paper/constants.py, src/popout/paper/corpus.py, src/popout/paper/descriptors.py,
+      src/popout/paper/constants.py, src/popout/paper/corpus.py, src/popout/paper/descriptors.py,
       src/popout/progress.py, src/popout/training/dataset.py, src/popout/training/paper/schedule.py,
     ]
     outs: [data/paper_corpus]
@@ -191,10 +191,9 @@ stages:
       pipelines/paper_train.py, pipelines/settings.py, pipelines/stage.py, src/popout/bookmark.py, src/popout/boxes.py,
       src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
       src/popout/encoders/weights.py, src/popout/errors.py, src/popout/files.py, src/popout/images.py,
-      src/popout/labels/entry.py, src/popout/loop.py, src/popout/options.py, src/popout/paper/constants.py,
-      src/popout/paper/networks.py, src/popout/paper/resnet.py, src/popout/paper/windows.py, src/popout/progress.py,
-      src/popout/training/dataset.py, src/popout/training/jitter.py, src/popout/training/paper,
-      src/popout/training/pools.py,
+      src/popout/labels/entry.py, src/popout/loop.py, src/popout/paper/constants.py, src/popout/paper/networks.py,
+      src/popout/paper/resnet.py, src/popout/paper/windows.py, src/popout/progress.py, src/popout/training/dataset.py,
+      src/popout/training/jitter.py, src/popout/training/paper, src/popout/training/pools.py,
     ]
     outs: [data/networks]
 
@@ -204,8 +203,8 @@ stages:
     deps: [
       data/index, data/discovery, data/background, data/paper_corpus, data/networks,
       pipelines/assemble.py, pipelines/settings.py, pipelines/stage.py, src/popout/encoders/weights.py,
-      src/popout/errors.py, src/popout/files.py, src/popout/manifest.py, src/popout/options.py,
-      src/popout/paper/constants.py, src/popout/training/paper/schedule.py,
+      src/popout/errors.py, src/popout/files.py, src/popout/manifest.py, src/popout/paper/constants.py,
+      src/popout/training/paper/schedule.py,
     ]
     outs: [data/model]
 
@@ -218,12 +217,13 @@ stages:
       src/popout/boxes.py, src/popout/concept.py, src/popout/drawing.py, src/popout/edges.py,
       src/popout/encoders/encoder.py, src/popout/encoders/grid.py, src/popout/encoders/vit.py,
       src/popout/encoders/weights.py, src/popout/errors.py, src/popout/fast.py, src/popout/files.py,
-      src/popout/folders.py, src/popout/images.py, src/popout/labels, src/popout/manifest.py, src/popout/model.py,
-      src/popout/options.py, src/popout/paper, src/popout/progress.py, src/popout/prototypes.py, src/popout/result.py,
-      src/popout/scene.py, src/popout/top_down, src/popout/training/dataset.py, src/popout/training/evaluation.py,
-      src/popout/training/ingest.py, src/popout/training/metrics.py, src/popout/training/paper/schedule.py,
-      src/popout/training/protocol.py, src/popout/training/reliability.py, src/popout/training/tables.py,
-      src/popout/views.py,
+      src/popout/folders.py, src/popout/images.py, src/popout/labels/coco.py, src/popout/labels/entry.py,
+      src/popout/labels/export.py, src/popout/labels/folder.py, src/popout/labels/voc.py, src/popout/labels/yolo.py,
+      src/popout/manifest.py, src/popout/model.py, src/popout/options.py, src/popout/paper, src/popout/progress.py,
+      src/popout/prototypes.py, src/popout/report.py, src/popout/result.py, src/popout/scene.py, src/popout/top_down,
+      src/popout/training/dataset.py, src/popout/training/evaluation.py, src/popout/training/ingest.py,
+      src/popout/training/metrics.py, src/popout/training/paper/schedule.py, src/popout/training/protocol.py,
+      src/popout/training/reliability.py, src/popout/training/tables.py, src/popout/views.py,
     ]
     outs: [data/report]
     metrics: [metrics/model.json: {cache: false}]
@@ -252,7 +252,7 @@ stages:
     deps: [
       data/champion, src/popout/serving/handler.py,
       pipelines/package.py, pipelines/settings.py, pipelines/stage.py, src/popout/encoders/weights.py,
-      src/popout/errors.py, src/popout/files.py, src/popout/manifest.py, src/popout/options.py,
-      src/popout/paper/constants.py, src/popout/serving/archives.py, src/popout/training/paper/schedule.py,
+      src/popout/errors.py, src/popout/files.py, src/popout/manifest.py, src/popout/paper/constants.py,
+      src/popout/serving/archives.py, src/popout/training/paper/schedule.py,
     ]
     outs: [data/archives]

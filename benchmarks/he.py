@@ -39,7 +39,7 @@ from popout.training.tables import common_classes, markdown, without_small
 
 NETWORKS = DATA / "networks"
 UNIFIED = [f"unified_{count}" for count in (1, 2, 3, 4)]
-SETS, QUERIES, IMAGES = 5, 20, 80  # of exemplars and of cropped objects for each class; and to search
+SETS, QUERIES, IMAGES = 5, 20, 60  # of exemplars and of cropped objects for each class; and to search
 SYNONYMS = {"airplane", "couch", "dining table", "motorcycle", "potted plant", "tv"}  # COCO's names for VOC's classes
 
 Scorer = Callable[[ExemplarSet], np.ndarray]  # of the queries

@@ -135,8 +135,8 @@ class Model:
     def _check(self, concept: Concept) -> None:
         if not self.manifest.top_down and self.manifest.method == "paper":
             raise ModelError(
-                "this `paper` model has no trained network, so it can only discover; to train one, run "
-                "`dvc exp run -S method=paper -S ingest.folder=LABELLED_FOLDER` in popout's repository"
+                "this `paper` model has no trained network, so it can only discover; to train one, set `method: paper` "
+                "and `ingest.folder` in the repository's params.yaml, and run `dvc repro`"
             )
         if not self.manifest.top_down:
             raise ModelError("this model was built without labels, so it can only discover; use the bundled model")

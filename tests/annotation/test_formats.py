@@ -103,3 +103,15 @@ def test_crops_and_saved_concepts_are_examples(world, finished, tmp_path):
     for path, reason in ((world.images, "in no class's folder"), (tmp_path, "no usable"), (tmp_path / "x", "neither")):
         with pytest.raises(InputError, match=reason):
             read_examples(path, [], pytest.fail)
+
+
+def test_a_lone_coco_file_never_takes_a_strangers_image_for_the_folders(tmp_path):
+    out, _ = exported("coco", tmp_path, ["a.png", "b.png"])
+    (tmp_path / "Downloads/other").mkdir(parents=True)
+    file = shutil.copy(out / "annotations.json", tmp_path / "Downloads/labels.json")
+    shutil.copy(out / "a.png", tmp_path / "Downloads/other/a.png")
+    shutil.copy(out / "a.png", tmp_path / "Downloads/other/b.png")
+    examples = read_examples(file, sorted(out.glob("*.png")), (faults := []).append)
+    assert len(examples.drawn) == 3 and [str(fault).partition(": ")[2] for fault in faults] == [
+        "2 images are named b.png"
+    ]

@@ -11,7 +11,7 @@ from distributed import LocalCluster
 from PIL import Image
 
 import popout
-from popout.annotation import job as job_module
+from popout.annotation import work
 from popout.annotation.answers import Answer, packed, read_answers
 from popout.annotation.out_folder import claimed
 from popout.boxes import iou
@@ -118,6 +118,7 @@ def test_nothing_of_the_users_is_overwritten_or_read_as_input(job, tmp_path):
     with pytest.raises(popout.InputError, match="didn't write"):
         popout.annotate(tmp_path / "in", tmp_path / "in")
     job(format="yolo")
+    assert b"segmentation" in (tmp_path / "out/annotations.json").read_bytes()
     (tmp_path / "out/labels/train.cache").touch()
     inside = (tmp_path / "out").rename(tmp_path / "in/out")
     assert popout.annotate(tmp_path / "in", inside).images == 8
@@ -175,8 +176,8 @@ def test_a_cluster_gives_the_same_labels_though_a_worker_is_killed(world, finish
     monkeypatch.setattr("popout.annotation.workers.CLUSTER_BATCH", 1)
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1, "memory_limit": 0}
     with LocalCluster(n_workers=2, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options) as cluster:
-        victims, write = [cluster.workers[0].process.process._process], job_module.write_whole
-        monkeypatch.setattr(job_module, "write_whole", lambda *given: (victims and victims.pop().kill(), write(*given)))
+        victims, write = [cluster.workers[0].process.process._process], work.write_whole
+        monkeypatch.setattr(work, "write_whole", lambda *given: (victims and victims.pop().kill(), write(*given)))
         summary = popout.annotate(
             world.images, tmp_path / "out", examples=world.crops, scheduler=cluster.scheduler_address, device="cpu"
         )

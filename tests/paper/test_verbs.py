@@ -43,7 +43,7 @@ def test_paper_discovers_with_no_download_and_says_how_to_train_the_rest(lawn, c
     many = model.discover(scene, 1000, 0, "nms").boxes
     assert len(many) == 1000 and (np.diff(many.scores) <= 0).all() and (many.xyxy[:, 2:] <= (512, 384)).all()
     assert model._method.bottom_up.constants == CONSTANTS
-    with pytest.raises(popout.ModelError, match="dvc exp run -S method=paper"):
+    with pytest.raises(popout.ModelError, match="run `dvc repro`"):
         model.find(lawn, cat)
 
 

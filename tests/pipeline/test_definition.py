@@ -26,6 +26,8 @@ def test_no_label_trained_part_feeds_discovery():
     [
         ("jitters:", "jiters:", "crop.jiters"),
         ("val_share: 0.2", "val_share: 20", "ingest.val_share"),
+        ("words: 64", "wrods: 64", "paper.wrods"),
+        ("side: 32", "side: 2", "paper_train.short.*side must be"),
         ("seed: 0", "seed: [", "YAML"),
     ],
 )

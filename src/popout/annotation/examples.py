@@ -13,7 +13,7 @@ from popout.concept import MAX_EXEMPLARS, SUFFIX, Concept, Exemplar, load_concep
 from popout.errors import InputError
 from popout.folders import images_in
 from popout.images import read_image
-from popout.labels.coco import read_coco
+from popout.labels.coco import read_coco_file
 from popout.labels.entry import Labels, in_pixels
 from popout.labels.folder import READERS, formats_in
 
@@ -27,8 +27,7 @@ class Examples:
 def read_examples(path: Path, images: Sequence[Path], on_fault: OnFault) -> Examples:
     """Labels that come without their images are matched with `images`. Only what is drawn is ever learnt from."""
     if path.is_file() and path.suffix.lower() == ".json":
-        root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
-        examples = _from_boxes(read_coco(root, images, [path]), on_fault)
+        examples = _from_boxes(read_coco_file(path, images), on_fault)
     elif not path.is_dir():
         raise InputError(f"{path} is neither a folder of examples nor a COCO file")
     elif any(path.glob(f"[!.]*{SUFFIX}")):

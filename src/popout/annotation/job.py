@@ -5,11 +5,9 @@ import pickle
 import tempfile
 from collections import Counter
 from collections.abc import Container, Iterator
-from contextlib import closing
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from statistics import fmean
 from typing import IO
 
 from popout.annotation.answers import Answer, merged, packed, read_answers
@@ -20,8 +18,9 @@ from popout.annotation.lessons import with_exemplars
 from popout.annotation.out_folder import REVIEWED, OutFolder, claimed
 from popout.annotation.outputs import output_names, write_outputs
 from popout.annotation.pictures import OnFault, Picture, drawn, list_pictures
-from popout.annotation.summary import Estimate, Summary
+from popout.annotation.summary import Summary
 from popout.annotation.task import Task
+from popout.annotation.work import Work
 from popout.annotation.workers import in_process, on_cluster
 from popout.errors import InputError
 from popout.files import write_whole
@@ -31,9 +30,6 @@ from popout.manifest import BUNDLED, PAPER, Manifest, model_folder
 from popout.model import Model
 from popout.options import check_annotate_options
 from popout.progress import track
-
-SAMPLE = 2000  # images that the folder's statistics come from
-TAG_SAMPLE = 50  # and as many for each tag, however rare
 
 PathLike = str | os.PathLike[str]
 
@@ -57,7 +53,7 @@ def annotate(
 ) -> Summary:
     """Label the images below `folder`, from `examples`, from `tags` or from nothing. docs/annotate.md has the rest.
 
-    A later call on the same `out` reuses its work, and its examples or tags unless it names others.
+    A later call on the same `out` reuses its work, and its examples, tags and model unless it names others.
     An input that can't be used is left out, listed in the summary's `faults`, and passed to `on_fault` at once.
     """
     check_annotate_options(examples, tags, format, threshold, masks, rounds, sample)
@@ -68,12 +64,13 @@ def annotate(
         if on_fault:
             on_fault(error)
 
-    fresh, source = read_answers(Path(review)) if review else [], model.folder if isinstance(model, Model) else model
-    model_path = model_folder(source)
-    fingerprint, pictures = Manifest.read(model_path).fingerprint, list_pictures(Path(folder), note)
+    fresh, pictures = read_answers(Path(review)) if review else [], list_pictures(Path(folder), note)
     with claimed(Path(out)) as place:
         formats = sorted({format, *place.memory.get("formats", [])})  # an earlier format is kept up to date
+        masks = masks if format == "coco" else place.memory.get("masks", False)
         place.check(output_names(formats))
+        source = place.memory.get("model") if model is None else _portable(model)
+        fingerprint = Manifest.read(model_path := model_folder(source)).fingerprint
         named = {"examples": examples, "tags": tags} if examples or tags else place.memory.get("asked", {})
         asked = {name: Path(path).resolve() for name, path in named.items() if path}
         summary.source, paths = next(iter(asked.values()), None), [picture.path for picture in pictures]
@@ -84,18 +81,19 @@ def annotate(
         by_key = {picture.key: picture for picture in pictures}
         said = _answers(place, fresh, by_key, note)
         concepts = {} if tagged else with_exemplars(given.concepts, said, by_key)
-        place.remember(asked={name: str(path) for name, path in asked.items()})
+        place.remember(asked={name: str(path) for name, path in asked.items()}, model=source)
 
-        task = Task(_portable(source, model_path), device, fingerprint, tuple(concepts.values()), masks)
+        task = Task(source, device, fingerprint, tuple(concepts.values()), masks)
+        run = partial(on_cluster, task, scheduler) if scheduler else partial(in_process, task, model_path)
         chosen = sorted(drawn(pictures, sample), key=lambda picture: picture.name) if sample else pictures
-        summary.encoded = _look(place, task, chosen, model_path, scheduler, note)
-        if not (done := [picture for picture in chosen if place.findings(task, picture.key).exists()]):
+        work = Work(place, task)
+        summary.encoded = work.do(chosen, run, note)
+        if not (done := [picture for picture in chosen if work.has(picture.key)]):
             raise InputError(f"none of the images in {folder} can be read")
 
         keys = {picture.key for picture in done}
         answers = merged(answer for answer in given.drawn + said if answer.key in keys)
-        studied = _statistics_sample(place, task, done, tagged, save=not sample)
-        labeller = Labeller(lambda key: place.read(task, key), studied, concepts, tagged, rounds, answers)
+        labeller = Labeller(work.read, work.sample(done, tagged, save=not sample), concepts, tagged, rounds, answers)
         names = {*concepts, *(tag for some in tagged.values() for tag in some)} or {OBJECT}
         names |= {answer.label for some in answers.values() for answer in some if answer.yes}
         summary.boxes = Counter(dict.fromkeys(sorted(names), 0))
@@ -110,9 +108,9 @@ def annotate(
             )
             write_outputs(export, everything, threshold, formats, concepts, said)
             written = spool.seek(0, os.SEEK_END) * (1 + len(formats))  # near enough
-        place.remember(formats=formats)
+        place.remember(formats=formats, masks=masks)
         if sample:
-            summary.estimate = _estimate(place, task, done, pictures, written)
+            summary.estimate = work.estimate(done, pictures, written)
     return summary
 
 
@@ -139,53 +137,12 @@ def _answers(place: OutFolder, fresh: list[Answer], keys: Container[str], on_fau
     return [answer for answer in answers if answer.key in keys]
 
 
-def _portable(source: PathLike | None, folder: Path) -> str | None:
-    """The model, as a worker on another machine would name it."""
-    if isinstance(source, str) and source.startswith("models:/"):
-        return source
+def _portable(model: Model | PathLike) -> str | None:
+    """As a later run, or a worker on another machine, would name it."""
+    if isinstance(model, str) and model.startswith("models:/"):
+        return model
+    folder = model.folder if isinstance(model, Model) else model_folder(model)
     return {BUNDLED: None, PAPER: "paper"}.get(folder, str(folder.resolve()))
-
-
-def _look(
-    place: OutFolder, task: Task, pictures: list[Picture], model: Path, scheduler: str | None, on_fault: OnFault
-) -> int:
-    """Store the findings that are missing, each as it comes, and return their number."""
-    missing = {
-        picture.key: picture
-        for picture in pictures
-        if not (place.findings(task, picture.key).exists() and place.thumbnail(picture.key).exists())
-    }
-    if not (waiting := list(missing.values())):
-        return 0
-    failed: dict[str, InputError] = {}
-    with closing(on_cluster(task, waiting, scheduler) if scheduler else in_process(task, waiting, model)) as seen:
-        for picture, outcome in track(seen, "Images", len(waiting)):
-            if isinstance(outcome, InputError):
-                on_fault(failed.setdefault(picture.key, outcome))
-            else:
-                write_whole(place.thumbnail(picture.key), outcome[1])
-                write_whole(place.findings(task, picture.key), outcome[0])
-    for copy in (picture for picture in pictures if picture.key in failed and picture != missing[picture.key]):
-        on_fault(InputError(f"{copy.path} has the same bytes as {missing[copy.key].path}, and is left out too"))
-    return len(waiting) - len(failed)
-
-
-def _statistics_sample(
-    place: OutFolder, task: Task, done: list[Picture], tags: dict[str, list[str]], save: bool
-) -> list[str]:
-    """The keys that the first whole run drew, so that new images change no label of the old ones."""
-    kept = [key for key in place.memory.get("sample", []) if place.findings(task, key).exists()]
-    if not (keys := {key for key in kept if key in tags or not tags}):
-        keys = {picture.key for picture in drawn(done, SAMPLE)}
-    counts = Counter(tag for key in keys for tag in tags.get(key, []))
-    wanting = {tag for some in tags.values() for tag in some if not counts[tag] or not kept}
-    for key in sorted({picture.key for picture in done} - keys) if tags else []:
-        if any(tag in wanting and counts[tag] < TAG_SAMPLE for tag in tags[key]):
-            keys.add(key)
-            counts.update(tags[key])
-    if save:
-        place.remember(sample=sorted(keys))
-    return sorted(keys)
 
 
 def _replayed(spool: IO[bytes], count: int) -> Iterator[Labelled]:
@@ -195,10 +152,3 @@ def _replayed(spool: IO[bytes], count: int) -> Iterator[Labelled]:
         spool.seek(position)
         image, position = pickle.load(spool), spool.tell()
         yield image
-
-
-def _estimate(place: OutFolder, task: Task, done: list[Picture], pictures: list[Picture], written: int) -> Estimate:
-    left = len({picture.key for picture in pictures if not place.findings(task, picture.key).exists()})
-    kept = sum(file.stat().st_blocks for p in done for file in (place.findings(task, p.key), place.thumbnail(p.key)))
-    seconds = fmean(place.read(task, picture.key).seconds for picture in done)
-    return Estimate(len(pictures), left * seconds, round((512 * kept + written) * len(pictures) / len(done)))

@@ -11,19 +11,17 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from popout.annotation.findings import Findings
-from popout.annotation.task import Task
 from popout.encoders.weights import file_sha256
 from popout.errors import InputError
 from popout.files import write_whole
-from popout.folders import ANNOTATE_WORK, THUMBNAILS
+from popout.folders import ANNOTATE_WORK
 
 VERSION = 1
 REVIEWED = "reviewed.json"
 
 
 class OutFolder:
-    """`memory` holds what later runs need: the examples or tags, the sample, the formats and the outputs' hashes."""
+    """`memory` holds what later runs need: the examples or tags, the model, the sample, the formats and the outputs' hashes."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._work = path, path / ANNOTATE_WORK
@@ -35,17 +33,6 @@ class OutFolder:
     def remember(self, **facts: object) -> None:
         self.memory |= facts
         write_whole(self._work / "job.json", json.dumps(self.memory).encode())
-
-    def findings(self, task: Task, key: str) -> Path:
-        """Where they lie, or would. Those with masks are kept apart, and serve both kinds of job."""
-        masked, plain = (self._work / f"{task.key}{kind}" / key[:2] / key for kind in ("-masks", ""))
-        return masked if task.masks or masked.exists() else plain
-
-    def read(self, task: Task, key: str) -> Findings:
-        return Findings.from_bytes(self.findings(task, key).read_bytes())
-
-    def thumbnail(self, key: str) -> Path:
-        return self.path / THUMBNAILS / f"{key}.jpg"
 
     def check(self, names: Iterable[str]) -> None:
         """That each of these is missing, or just as a run left it."""

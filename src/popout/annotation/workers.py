@@ -18,13 +18,13 @@ PATIENCE = 30  # seconds, for the scheduler and for its first worker
 _loading = threading.Lock()
 
 
-def in_process(task: Task, pictures: list[Picture], folder: Path) -> Generator[Seen, None, None]:
+def in_process(task: Task, folder: Path, pictures: list[Picture]) -> Generator[Seen, None, None]:
     model = load(folder, task.device)
     for batch in _batches(pictures, BATCH[model.device.type]):
         yield from look(model, task, batch)
 
 
-def on_cluster(task: Task, pictures: list[Picture], scheduler: str) -> Generator[Seen, None, None]:
+def on_cluster(task: Task, scheduler: str, pictures: list[Picture]) -> Generator[Seen, None, None]:
     """In any order. Workers read the images at the same paths, and write nothing."""
     try:
         import distributed

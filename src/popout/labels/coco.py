@@ -18,15 +18,28 @@ def coco_files(folder: Path) -> list[Path]:
     return [file for file in files if file.name.startswith("instances")] or files
 
 
-def read_coco(folder: Path, elsewhere: Sequence[Path] = (), files: Sequence[Path] = ()) -> Labels:
-    """`files` picks some of the folder's."""
-    labels, by_name, listed = Labels(), images_by(lambda image: image.name, images_in(folder), elsewhere), {}
-    for file in files or coco_files(folder):
+def read_coco(folder: Path, elsewhere: Sequence[Path] = ()) -> Labels:
+    return _read(folder, coco_files(folder), images_by(lambda image: image.name, images_in(folder), elsewhere))
+
+
+def read_coco_file(file: Path, elsewhere: Sequence[Path]) -> Labels:
+    """It may lie among unrelated images, as in Downloads. So those near it have no better claim than the others."""
+    folder = file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
+    named = images_by(lambda image: image.name, dict.fromkeys([*images_in(folder), *elsewhere]), ())
+    return _read(folder, [file], named, copies=True)
+
+
+def _read(folder: Path, files: list[Path], by_name: dict[str, list[Path]], copies: bool = False) -> Labels:
+    """With `copies`, images that have one name and the same bytes are one."""
+    labels, listed = Labels(), {}
+    for file in files:
         split = split_named_in(re.split(r"[\W_]+", str(file.relative_to(folder))))
         for name, instances in _read_file(file, labels.faults):
             fitting = [image for image in by_name[name.name] if image.parts[-len(name.parts) :] == name.parts]
             beside = [image for image in fitting if image == file.parent / name]
             images = beside or fitting or by_name[name.name]
+            if copies and len({image.read_bytes() for image in images}) == 1:
+                images = images[:1]
             if len(images) != 1:
                 labels.faults.append(f"{file}: {len(images) or 'no'} images are named {name}")
             elif images[0] in listed:

@@ -15,7 +15,7 @@ COLUMNS = ("image", "label")
 def read_tags(file: Path, names: Sequence[str], faults: list[str]) -> dict[str, list[str]]:
     """The tags of each of the images `names`, which are paths below their folder. Other rows go to `faults`.
 
-    Tags that differ only in letter case are one, under the spelling that most rows have.
+    Tags that differ only in letter case are one, under the spelling that most rows have, or else in lower case.
     """
     exact, loose = set(names), defaultdict(set)
     for name in names:
@@ -33,7 +33,7 @@ def read_tags(file: Path, names: Sequence[str], faults: list[str]) -> dict[str, 
         else:
             spellings[_folded(label)].append(label)
             tags[min(fitting)].add(_folded(label))
-    spelt = {tag: max(dict.fromkeys(seen), key=seen.count) for tag, seen in spellings.items()}
+    spelt = {tag: max(sorted(set(seen), reverse=True), key=seen.count) for tag, seen in spellings.items()}
     return {name: sorted(spelt[tag] for tag in some) for name, some in tags.items()}
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from popout.errors import InputError
-from popout.options import MAX_TOP
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class Constants:
     proposals: int  # that take the windows' place
 
     def __post_init__(self) -> None:
-        if min(self.neighbours, self.words, self.segment_scale) < 1 or self.sift_weight < 0:
-            raise InputError("neighbours, words and segment_scale must be 1 or more, and sift_weight 0 or more")
-        if not (0 <= self.salient < 1 and 0 < self.overlap < 1 and 1 <= self.proposals <= MAX_TOP):
-            raise InputError(f"salient and overlap must lie between 0 and 1, and proposals from 1 to {MAX_TOP}")
+        if min(self.neighbours, self.words, self.segment_scale, self.proposals) < 1:
+            raise InputError("neighbours, words, segment_scale and proposals must be 1 or more")
+        if not (0 <= self.salient < 1 and 0 < self.overlap < 1 and self.sift_weight >= 0):
+            raise InputError("salient and overlap must lie between 0 and 1, and sift_weight can't be negative")

@@ -44,9 +44,8 @@ def flatten(nested: dict[str, Any], separator: str = ".") -> dict[str, Any]:
     """Sections of values, as `section.name`."""
     flat: dict[str, Any] = {}
     for section, value in nested.items():
-        flat |= (
-            {f"{section}{separator}{k}": v for k, v in value.items()} if isinstance(value, dict) else {section: value}
-        )
+        inner = flatten(value, separator) if isinstance(value, dict) else None
+        flat |= {section: value} if inner is None else {f"{section}{separator}{k}": v for k, v in inner.items()}
     return flat
 
 
