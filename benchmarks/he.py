@@ -87,7 +87,9 @@ def identification(names: Sequence[str], sets: list[ExemplarSet], queries: list[
         right = np.reshape([precision(a, s.label, s) for a, s in zip(answers, sets, strict=True)], (-1, SETS))
         wrong = [precision(answers[i - SETS], s.label, sets[i - SETS]) for i, s in enumerate(sets)]
         figures = {"identify_map": right.ravel().tolist(), "spread": right.std(1).tolist(), "wrong": wrong}
-        rows.append((name, percent(figures | {f"{sets[SETS * i].label} AP": row for i, row in enumerate(right)})))
+        rows.append(
+            (name, percent(figures | {f"{sets[SETS * i].label} AP": row.tolist() for i, row in enumerate(right)}))
+        )
     return markdown(rows)
 
 

@@ -1,6 +1,7 @@
 """What counter-examples do for `find`: python -m benchmarks.look_alikes VOC2007 VOC2012
 
 Each class of a pair is sought, with exemplars from the first folder, in images of the second that show one of the two.
+For the "unseen" rows the model forgets its known kinds, and treats the pair as it would any new classes.
 """
 
 import sys
@@ -12,7 +13,6 @@ from pathlib import Path
 import popout
 from popout.training.evaluation import percent, truth
 from popout.training.ingest import ingest_whole
-from popout.training.metrics import Tally
 from popout.training.protocol import draw_sets, some_images
 from popout.training.tables import markdown
 
@@ -30,15 +30,16 @@ def main(pool: Path, searched: Path) -> None:
         for ours, other in (pair, pair[::-1]):
             alone = [r for r in records if not truth(r, ours)[1].all() and not len(truth(r, other)[0])]
             scenes[ours] = [model.encode(record.path) for record in some_images(alone, IMAGES)]
-        for (like, unlike), (ours, other), i in product(COUNTS, (pair, pair[::-1]), range(SETS)):
+        for kind, (like, unlike), (ours, other), i in product(
+            ("seen", "unseen"), COUNTS, (pair, pair[::-1]), range(SETS)
+        ):
+            model._method.top_down.association.kinds.forget(kind == "unseen")
             asked = replace(sets[ours][i], like=sets[ours][i].like[:like], unlike=sets[other][i].like[:unlike])
-            concept, tally = asked.concept(model), Tally()
-            for name, scene in ((name, scene) for name in pair for scene in scenes[name]):
-                tally.add(score := model.find(scene, concept, 1).score, name == ours, name == ours)
-                for row in ("all", " and ".join(pair)):
-                    rows[f"{row}, {like} + {unlike}"]["found" if name == ours else "false alarms"].append(score >= 0.5)
-            for row in ("all", " and ".join(pair)):
-                rows[f"{row}, {like} + {unlike}"]["presence_f1"].append(tally.f1())
+            concept = asked.concept(model)
+            answers = {shown: [model.find(one, concept, 1).score >= 0.5 for one in scenes[shown]] for shown in pair}
+            for shown, group in product(pair, ("all", " and ".join(pair))):
+                row = rows[f"{group}, {kind}, {like} + {unlike}"]
+                row["found" if shown == ours else "false alarms"] += answers[shown]
     print(markdown((name, percent(row)) for name, row in sorted(rows.items())))
 
 

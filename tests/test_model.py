@@ -59,6 +59,17 @@ def test_a_counter_example_lowers_its_like(model, photos):
     assert model.identify(other, model.concept([one], [other])) < model.identify(other, model.concept([one]))
 
 
+def test_a_counter_example_removes_its_like_from_a_search(model, photos):
+    cup = photos["coffee"].crop((168, 16, 412, 300)).resize((130, 150))
+    other, lawn = Image.merge("RGB", cup.split()[::-1]).rotate(180), photos["grass"].resize((512, 384))
+    lawn.paste(other, (300, 200))
+    alone, narrowed = model.concept([cup]), model.concept([cup], [other])
+    assert model.find(lawn, alone).score > 0.5 > model.find(lawn, narrowed).score
+    lawn.paste(cup, (40, 40))
+    found = model.find(lawn, narrowed)
+    assert len(found.boxes) == 1 and iou(found.boxes.xyxy, CUP) > 0.5 and found.saliency[200:350, 300:430].mean() < 0.2
+
+
 @pytest.mark.parametrize("sampling", ["coherent", "nms"])
 def test_discover_finds_the_cup_and_fills_a_list(model, photos, sampling):
     image = photos["grass"].resize((512, 384))

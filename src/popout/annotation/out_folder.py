@@ -21,7 +21,7 @@ REVIEWED = "reviewed.json"
 
 
 class OutFolder:
-    """`memory` holds what later runs need: the examples or tags, the model, the sample, the formats and the outputs' hashes."""
+    """`memory` holds what later runs need: the job's inputs, its sample, its formats and its outputs' hashes."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._work = path, path / ANNOTATE_WORK

@@ -7,7 +7,7 @@ Nothing that tells the training classes from other things is an input, unless th
 cues, the encoder's attention for one, the head does worse on new classes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,7 @@ CHANNELS = 11 * COMPARISONS + 3 + 5 * 4 + FACTS + CUES + 2 * EVIDENCE
 SHARED = 0.6  # of the mean patch, which is taken from both sides of a cosine to bring out contrast
 MOST_FLOOR = 0.45  # or a view that the concept fills would seem empty of it
 AGREE = 0.65  # the IoU above which two cells' boxes are one
+RIVAL_WEIGHT, RIVAL_SLACK = 40, 0.02  # of a difference of cosines in a logit, and its noise in one cell
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,18 @@ class Evidence:
     def present(self) -> Tensor:
         """The two opinions are trained apart. The plain one keeps the head honest about objects unlike its classes."""
         return self.opinions[0].lerp(self.opinions[1], (1 - self.known) / 2)
+
+    def against(self, rival: "Evidence") -> "Evidence":
+        """Less sure wherever the counter-examples fit better than the exemplars. The head alone barely heeds them."""
+        beaten = rival.cosines - self.cosines
+        where = (F.logsigmoid(self.on_object) + 8 * self.cosines).softmax(1)
+        overall, each = (where * beaten).sum(1).clamp(min=0), (beaten - RIVAL_SLACK).clamp(min=0)
+        return replace(
+            self,
+            opinions=self.opinions - RIVAL_WEIGHT * overall,
+            on_object=self.on_object - RIVAL_WEIGHT * each,
+            box_right=self.box_right - RIVAL_WEIGHT * each,
+        )
 
 
 class Detector(nn.Module):

@@ -25,10 +25,11 @@ class Query:
     colours: Tensor
     log_aspects: Tensor
     contexts: list[Context]  # of the boxed exemplars
+    rival: "Query | None"  # the counter-examples, as a concept of their own
 
     @classmethod
     def of(cls, concept: Concept, association: Association, encoder: Encoder) -> "Query":
-        exemplars, counts = concept.like + concept.unlike, [len(concept.like), len(concept.unlike)]
+        exemplars = concept.like + concept.unlike
         crops = as_crops([PatchScene(exemplar.crop, encoder) for exemplar in exemplars])
         described, colours = association.appearance(crops)
         in_place = described.clone()
@@ -38,19 +39,22 @@ class Query:
                 scene = scenes.setdefault(context.view.rgb.tobytes(), PatchScene(context.view, encoder))
                 inside = within(scene.features(scene.whole), context.shares)
                 in_place[i : i + 1], colours[i : i + 1] = association.appearance(Crops.of([inside]))
-        like, unlike = in_place[None].split(counts, 1)
-        aspects = in_place.new_tensor(
-            [[exemplar.crop.rgb.width / exemplar.crop.rgb.height for exemplar in concept.like]]
-        )
-        contexts = [exemplar.context for exemplar in concept.like if exemplar.context]
-        return cls(
-            association.prompts(*described[None].split(counts, 1)),
-            (like[:, :, MEAN], unlike[:, :, MEAN]),
-            (like[:, :, MIDDLE], unlike[:, :, MIDDLE]),
-            colours[None, : counts[0]],
-            aspects.log(),
-            contexts,
-        )
+
+        def of_side(ours: slice, theirs: slice, rival: "Query | None") -> "Query":
+            like, unlike = in_place[None, ours], in_place[None, theirs]
+            aspects = in_place.new_tensor([[one.crop.rgb.width / one.crop.rgb.height for one in exemplars[ours]]])
+            return cls(
+                association.prompts(described[None, ours], described[None, theirs]),
+                (like[:, :, MEAN], unlike[:, :, MEAN]),
+                (like[:, :, MIDDLE], unlike[:, :, MIDDLE]),
+                colours[None, ours],
+                aspects.log(),
+                [exemplar.context for exemplar in exemplars[ours] if exemplar.context],
+                rival,
+            )
+
+        liked, unliked = slice(len(concept.like)), slice(len(concept.like), None)
+        return of_side(liked, unliked, of_side(unliked, liked, None) if concept.unlike else None)
 
     def small_size(self) -> float | None:
         """The objects' side in pixels, if they were small in their own images. They are taken to keep that size."""

@@ -118,6 +118,8 @@ class Searcher:
     def _look(self, scene: PatchScene, view: View, query: Query, threshold: float) -> _Sighting:
         survey, setting = self._survey(scene, view), query.setting(scene, view)
         evidence = self.detector(survey, query.prompts, setting)
+        if rival := query.rival:
+            evidence = evidence.against(self.detector(survey, rival.prompts, rival.setting(scene, view)))
         score = 0.0 if scene.is_blank(view) else evidence.present.sigmoid().item()
         # The head rates all of an object alike. The plain cosine says which place and which box fit best.
         cosines = evidence.cosines[0]
