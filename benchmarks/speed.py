@@ -6,15 +6,19 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from itertools import count
 from pathlib import Path
 
 import requests
 import torch
 
 import popout
+from popout.files import write_whole
 from popout.folders import list_images
 from popout.images import read_image
+from popout.indexing.adapt import adapt
 from popout.manifest import BUNDLED
+from popout.report import complain
 from popout.serving.launcher import serving
 
 IMAGES = 40
@@ -51,6 +55,13 @@ def time_library(images: list[Path], scratch: Path) -> None:
     small = model.concept([(frame, (900, 500, 930, 530))])
     report("`find`, 12 megapixels", lambda image: model.find(image, concepts[0]), [large] * 5)
     report("`find`, 30-pixel objects in 1920 x 1080", lambda image: model.find(image, small), [frame] * 2)
+    for image in images:
+        write_whole(scratch / "folder" / image.name, image.read_bytes())
+    runs = (scratch / f"labels {number}" for number in count())
+    report(f"`annotate`, from nothing, {IMAGES} images", lambda f: popout.annotate(f, next(runs)), [scratch / "folder"])
+    adapt(images, scratch / "paper", "paper", "auto", complain)
+    for name, source in (("within the image", "paper"), ("with a corpus", scratch / "paper")):
+        report(f"`paper`'s `discover`, {name}", popout.load(source).discover, images[:15])
 
 
 def time_command(images: list[Path], scratch: Path) -> None:

@@ -62,7 +62,7 @@ def test_rounds_move_each_tag_from_the_first_box_to_its_own_object():
         tags[key] = [f"class {look}" for look in sorted(set(looks) - {3})]
 
     def right(rounds):
-        way = ByTags(tags, images.items, np.zeros(4), rounds)
+        way = ByTags(tags, images.items, np.zeros(4), rounds, "fast")
         chosen = [way.choose(way.guess(key, images[key])) for key in images]
         return sum(
             label == f"class {look.argmax()}"

@@ -70,7 +70,7 @@ def annotate(
         masks = masks if format == "coco" else place.memory.get("masks", False)
         place.check(output_names(formats))
         source = place.memory.get("model") if model is None else _portable(model)
-        fingerprint = Manifest.read(model_path := model_folder(source)).fingerprint
+        manifest = Manifest.read(model_path := model_folder(source))
         named = {"examples": examples, "tags": tags} if examples or tags else place.memory.get("asked", {})
         asked = {name: Path(path).resolve() for name, path in named.items() if path}
         summary.source, paths = next(iter(asked.values()), None), [picture.path for picture in pictures]
@@ -83,7 +83,7 @@ def annotate(
         concepts = {} if tagged else with_exemplars(given.concepts, said, by_key)
         place.remember(asked={name: str(path) for name, path in asked.items()}, model=source)
 
-        task = Task(source, device, fingerprint, tuple(concepts.values()), masks)
+        task = Task(source, device, manifest.fingerprint, tuple(concepts.values()), masks)
         run = partial(on_cluster, task, scheduler) if scheduler else partial(in_process, task, model_path)
         chosen = sorted(drawn(pictures, sample), key=lambda picture: picture.name) if sample else pictures
         work = Work(place, task)
@@ -93,7 +93,8 @@ def annotate(
 
         keys = {picture.key for picture in done}
         answers = merged(answer for answer in given.drawn + said if answer.key in keys)
-        labeller = Labeller(work.read, work.sample(done, tagged, save=not sample), concepts, tagged, rounds, answers)
+        studied = work.sample(done, tagged, save=not sample)
+        labeller = Labeller(work.read, studied, concepts, tagged, rounds, manifest.method, answers)
         names = {*concepts, *(tag for some in tagged.values() for tag in some)} or {OBJECT}
         names |= {answer.label for some in answers.values() for answer in some if answer.yes}
         summary.boxes = Counter(dict.fromkeys(sorted(names), 0))

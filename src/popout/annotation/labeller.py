@@ -40,6 +40,7 @@ class Labeller:
         concepts: Mapping[str, Concept],
         tags: Mapping[str, list[str]],
         rounds: int,
+        method: str,
         answers: Mapping[str, list[Answer]],
     ) -> None:
         """The folder's statistics come from the images of `sample`. Those, `tags` and `answers` are by key."""
@@ -53,7 +54,7 @@ class Labeller:
         centre, self._read, self._answers = total / max(count, 1), read, answers
         self._way: Way = ByDiscovery()
         if tags:
-            self._way = ByTags(tags, sampled, centre, rounds)
+            self._way = ByTags(tags, sampled, centre, rounds, method)
         elif concepts:
             self._way = ByExamples(concepts, (found for _, found in sampled()))
         self._correct = Corrections(((self._guess(key), said) for key, said in answers.items()), centre)

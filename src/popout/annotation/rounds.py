@@ -13,7 +13,8 @@ import numpy as np
 from popout.annotation.findings import Findings, unit
 from popout.boxes import area, intersection
 
-RANK_WEIGHT = 0.2  # of discovery's own score, as a logarithm
+# Of the logarithm of discovery's own score, by method. A head on SIFT is so poor that it only breaks ties.
+RANK_WEIGHTS = {"fast": 0.2, "paper": 6}
 WHOLE_WEIGHT, EVIDENT = 0.4, 0.7  # of holding the other proposals that the head rates at this share of the best
 
 
@@ -24,9 +25,10 @@ class ByTags:
         sample: Callable[[], Iterable[tuple[str, Findings]]],
         centre: np.ndarray,
         rounds: int,
+        method: str,
     ) -> None:
         """`tags` are by key, and `sample` gives tagged images' keys and findings."""
-        self._tags, self._centre = tags, centre
+        self._tags, self._centre, self._rank_weight = tags, centre, RANK_WEIGHTS[method]
         self._heads: dict[str, tuple[np.ndarray, float]] = {}
         if not rounds:
             return
@@ -56,7 +58,7 @@ class ByTags:
         """Every proposal, once for each of the image's tags."""
         tags, looks = self._tags[key], unit(found.descriptions, self._centre)
         held = intersection(found.xyxy, found.xyxy) / area(found.xyxy).clip(1e-9)
-        values = np.tile(RANK_WEIGHT * np.log(found.scores.clip(1e-6)), (len(tags), 1))
+        values = np.tile(self._rank_weight * np.log(found.scores.clip(1e-6)), (len(tags), 1))
         for value, tag in zip(values, tags, strict=True):
             if tag in self._heads:  # 0 for a negative's look, and 1 for a positive's
                 rated = looks @ self._heads[tag][0] - self._heads[tag][1]
