@@ -1,9 +1,11 @@
 import errno
 import json
+import os
 import shutil
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -172,6 +174,7 @@ def test_a_rotated_photograph_is_labelled_upright(job, world, boxes, tmp_path):
     assert json.loads((tmp_path / "out/annotations.json").read_bytes())["images"][-1]["width"] == 400
 
 
+@mock.patch.dict(os.environ)  # a local cluster sets OMP_NUM_THREADS here, which later tests would inherit
 def test_a_cluster_gives_the_same_labels_though_a_worker_is_killed(world, finished, boxes, tmp_path, monkeypatch):
     monkeypatch.setattr("popout.annotation.workers.CLUSTER_BATCH", 1)
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1, "memory_limit": 0}
