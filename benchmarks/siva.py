@@ -51,7 +51,7 @@ def first_boxes(proposer: Proposer, records: list[Record]) -> str:
     anything, sides = defaultdict(list), defaultdict(lambda: defaultdict(list))  # type: ignore[var-annotated]
     other = proposer.sampler(read_image(records[-1].path).rgb).saliency
     for record in track(records, "First boxes"):
-        image = read_image(record.path).rgb
+        image, subset = read_image(record.path).rgb, posed(record)
         own = proposer.sampler(image)
         flat, borrowed = (
             Sampler(own.small, saliency, proposer.constants)
@@ -62,7 +62,7 @@ def first_boxes(proposer: Proposer, records: list[Record]) -> str:
             found = answer(image, sampler, 1, 0, name.partition(",")[0])
             for row in (name, "coherent, validation split")[: 1 + (name == "coherent" and record.split == "val")]:
                 outcomes[row].add(found, record, None)
-                for side, true in (subset := posed(record)).items():
+                for side, true in subset.items():
                     sides[row][side].append((iou(found.boxes.xyxy, true) > HIT).any())
                 anything[row] += outcomes[row].hits["corloc"][-1:] * bool(subset)
         other = own.saliency

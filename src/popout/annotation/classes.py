@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from popout.annotation.findings import Findings
+from popout.annotation.findings import Findings, log_sides
 from popout.annotation.lessons import SAME_PLACE
-from popout.boxes import area, iou
+from popout.boxes import iou
 from popout.concept import Concept
 from popout.top_down.zoom import side
 
@@ -42,7 +42,7 @@ class ByExamples:
         sizes: dict[str, list[float]] = defaultdict(list)
         for found in map(self.choose, sample):
             sure = found[found.scores >= 0.5]
-            for label, size in zip(sure.labels, _sizes(sure).tolist(), strict=True):
+            for label, size in zip(sure.labels, log_sides(sure.xyxy).tolist(), strict=True):
                 sizes[label] += [size] * (len(sizes[label]) < MOST_BOXES)
         habits = {label: Habit.of(np.array(seen), concepts[label]) for label, seen in sizes.items()}
         self.habits = {label: habit for label, habit in habits.items() if habit}
@@ -52,7 +52,7 @@ class ByExamples:
         xyxy, logits = found.xyxy.copy(), np.zeros(len(found), np.float32)
         for label, habit in self.habits.items():
             ours = found.labels == label
-            oddness = ((_sizes(found)[ours] - habit.size) / habit.spread) ** 2
+            oddness = ((log_sides(found.xyxy[ours]) - habit.size) / habit.spread) ** 2
             logits[ours] = -0.3 * (oddness - 1.5).clip(0, 8)
             margins = (xyxy[ours, 2:] - xyxy[ours, :2]) * np.expm1(habit.looseness) / 2
             xyxy[ours] = (xyxy[ours] + np.hstack([-margins, margins])).clip(0, found.size * 2)
@@ -67,7 +67,3 @@ class ByExamples:
             rivals = (iou(found.xyxy[ours], found.xyxy[~ours]) > SAME_PLACE) & (order[~ours] < order[ours, None])
             beaten[ours] = (rivals * scores[~ours]).max(1, initial=0)
         return replace(found, scores=scores * (1 - 0.9 * beaten))
-
-
-def _sizes(found: Findings) -> np.ndarray:
-    return np.log(area(found.xyxy) + 1) / 2

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from safetensors.numpy import load, save
 
+from popout.boxes import area
 from popout.labels.export import Label, Outline
 
 OBJECT = "object"  # the label of a discovered box
@@ -62,3 +63,8 @@ class Findings:
 def unit(descriptions: np.ndarray, centre: np.ndarray) -> np.ndarray:
     apart = descriptions - centre
     return apart / (np.linalg.norm(apart, axis=-1, keepdims=True) + 1e-9)
+
+
+def log_sides(xyxy: np.ndarray) -> np.ndarray:
+    """Of squares with the boxes' areas."""
+    return np.log(area(xyxy) + 1) / 2

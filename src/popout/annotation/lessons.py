@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from popout.annotation.answers import Answer
-from popout.annotation.findings import OBJECT, Findings, unit
+from popout.annotation.findings import OBJECT, Findings, log_sides, unit
 from popout.annotation.pictures import Picture
-from popout.boxes import area, iou
+from popout.boxes import iou
 from popout.concept import MAX_EXEMPLARS, Concept, read_exemplar
 from popout.images import read_image
 from popout.labels.export import Label
@@ -79,7 +79,7 @@ class Corrections:
         }
 
     def _cases(self, descriptions: np.ndarray, xyxy: np.ndarray) -> _Cases:
-        return _Cases(unit(descriptions, self._centre), np.log(area(xyxy) + 1) / 2)
+        return _Cases(unit(descriptions, self._centre), log_sides(xyxy))
 
     def _fit(
         self, descriptions: np.ndarray, xyxy: np.ndarray, scores: np.ndarray, right: np.ndarray
