@@ -119,6 +119,6 @@ def test_bad_files_are_named(content, tmp_path):
 def test_damage_gives_an_image_or_an_input_error(format, place, junk):
     content = saved(Image.fromarray(RGB), format)
     try:
-        assert read_image(content[:place] + junk + content[place + len(junk) :], max_pixels=10**6).rgb.mode == "RGB"
+        assert read_image(content[:place] + junk + content[place + len(junk) :]).rgb.mode == "RGB"
     except InputError as error:
         assert "the image" in str(error)

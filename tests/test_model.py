@@ -7,11 +7,11 @@ import weakref
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import popout
 from popout.boxes import iou
+from popout.indexing.adapt import adapt
 from popout.manifest import BUNDLED
 
 CAT, CUP = np.array([[300, 200, 480, 320]]), np.array([[40, 40, 170, 190]])
@@ -121,6 +121,30 @@ def test_a_scene_is_encoded_once(model, park, cat, photos, monkeypatch):
     assert passes == [1]
 
 
+def test_concepts_asked_together_get_their_own_answers(model, park, photos, cat):
+    cup, boxed = photos["coffee"], (park, (300, 200, 480, 320))
+    concepts = [
+        cat,
+        model.concept([cup], [boxed]),
+        model.concept([boxed]),
+        model.concept([cup]),
+        model.concept([cup, cup]),
+    ]
+    scene = model.encode(park)
+    for concept, found in zip(concepts, model.find_each(scene, concepts, 0.1), strict=True):
+        alone = model.find(scene, concept, 0.1)
+        assert found.score == pytest.approx(alone.score, abs=1e-4) and found.point == alone.point
+        assert np.allclose(found.boxes.xyxy, alone.boxes.xyxy, atol=0.05)
+    assert model.find_each(scene, []) == []
+
+
+def test_an_image_of_the_corpus_is_not_novel(tmp_path, park, photos):
+    park.save(tmp_path / "park.png")
+    adapt([tmp_path / "park.png"], tmp_path / "model", None, "cpu", pytest.fail)
+    mine = popout.load(tmp_path / "model", "cpu")
+    assert mine.novelty(park) < 0.02 < 0.3 < mine.novelty(photos["rocket"])
+
+
 def test_encode_many_keeps_order_and_errors(model, photos):
     scenes = list(model.encode_many([photos["coins"], b"junk", photos["coffee"], photos["rocket"]]))
     assert [getattr(scene, "width", None) for scene in scenes] == [384, None, 600, 640]
@@ -174,12 +198,3 @@ model.find(image, model.concept([image]))
 assert not {"faiss", "mlflow", "scipy", "albumentations", "popout.training"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_agrees_with_the_cpu(model, park, cat):
-    gpu = popout.load(device="cuda")
-    for ask in (lambda m: m.find(park, cat), lambda m: m.discover(park)):
-        assert np.abs(ask(gpu).saliency - ask(model).saliency).mean() < 0.01
-        assert iou(ask(gpu).boxes.xyxy[:1], ask(model).boxes.xyxy[:1]) > 0.8
-    assert gpu.identify(park, cat) == pytest.approx(model.identify(park, cat), abs=0.05)

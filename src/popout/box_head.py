@@ -29,12 +29,10 @@ class BoxHead(nn.Module):
         cells = (cells + self.mix(self.neighbours(cells.permute(0, 3, 1, 2)).permute(0, 2, 3, 1))).flatten(1, 2)
         places = cell_centres(rows, columns, patches.device)
         extent = places.new_tensor([columns, rows])
-        if asked is None:
-            asked = torch.arange(rows * columns, device=patches.device).expand(count, -1)
-        state, own = cells.take_along_dim(asked[..., None], 1), places[asked]
+        state, own = _of_asked(cells, asked), _of_asked(places.expand(count, -1, -1), asked)
         centre, size, rounds = own, torch.full_like(own, START_SIZE), []
         for refine in self.rounds:
-            state, change = refine(state, cells, binding, asked, places, extent, centre, size)
+            state, change = refine(state, cells, binding, asked, places, own, extent, centre, size)
             centre, size = centre + change[..., :2] * size, size * change[..., 2:].clamp(-3, 3).exp()
             rounds.append(torch.cat([centre - size / 2, centre + size / 2], -1))
             centre, size = centre.detach(), size.detach().clamp(0.5, 100)
@@ -63,17 +61,16 @@ class _Round(nn.Module):
         state: Tensor,
         cells: Tensor,
         binding: Tensor,
-        asked: Tensor,
+        asked: Tensor | None,
         places: Tensor,
+        own: Tensor,
         extent: Tensor,
         centre: Tensor,
         size: Tensor,
     ) -> tuple[Tensor, Tensor]:
         key, value = self.key_value(cells).unflatten(-1, (2, HEADS, CONTENT)).permute(2, 0, 3, 1, 4)
         # A patch asks with its own key, so "like me" works for objects that training never showed.
-        query = key.take_along_dim(asked[:, None, :, None], 2) + 0.3 * self.query(state).unflatten(
-            -1, (HEADS, CONTENT)
-        ).transpose(1, 2)
+        query = _of_asked(key, asked) + 0.3 * self.query(state).unflatten(-1, (HEADS, CONTENT)).transpose(1, 2)
         # A Gaussian about the box is a dot product with (x, y, x^2, y^2), and the attended mean of those four
         # gives the centre and spread.
         offsets, middle, scale = places - extent / 2, (centre - extent / 2)[:, None], size[:, None]
@@ -87,10 +84,17 @@ class _Round(nn.Module):
         spread = ((square - mean**2).clamp(min=0) + 0.1).sqrt()
         seen = torch.cat([content, 4 * (mean - middle) / scale, 2 * (3.5 * spread / scale).log()], -1)
         to_edges = (torch.cat([centre, extent - centre], -1) / size.repeat(1, 1, 2)).clamp(-1, 2)
-        geometry = [to_edges, 2 * (places[asked] - centre) / size, (size / START_SIZE).log()]
+        geometry = [to_edges, 2 * (own - centre) / size, (size / START_SIZE).log()]
         state = state + self.read(torch.cat([seen.transpose(1, 2).flatten(2), *geometry], -1))
         state = state + self.mix(state)
         return state, 0.3 * self.change(state)
+
+
+def _of_asked(values: Tensor, asked: Tensor | None) -> Tensor:
+    """From (B, ..., N, C) to (B, ..., Q, C)."""
+    return (
+        values if asked is None else values.take_along_dim(asked.view(len(asked), *[1] * (values.ndim - 3), -1, 1), -2)
+    )
 
 
 def _mlp(inputs: int, outputs: int) -> nn.Sequential:

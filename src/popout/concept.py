@@ -19,12 +19,11 @@ from safetensors.numpy import save
 from popout.errors import InputError
 from popout.files import write_whole
 from popout.images import ImageLike, Raster, read_image
-from popout.labels.entry import SLACK
+from popout.limits import BOX_SLACK, MAX_EXEMPLARS
 from popout.top_down.zoom import side, surroundings
 
 FORMAT, VERSION = "popout-concept", 1
 SUFFIX = ".concept"
-MAX_EXEMPLARS = 16
 KEPT_SIDE = 512  # pixels along the longer side of a stored picture: more than the encoder reads
 
 ExemplarLike = ImageLike | tuple[ImageLike, Sequence[float] | np.ndarray]
@@ -62,7 +61,7 @@ class Concept:
         unlike: Iterable[ExemplarLike] | ExemplarLike = (),
         name: str | None = None,
     ) -> "Concept":
-        liked, unliked = _as_list(like), _as_list(unlike)
+        liked, unliked = exemplar_list(like), exemplar_list(unlike)
         if not 1 <= len(liked) <= MAX_EXEMPLARS or len(unliked) > MAX_EXEMPLARS:
             raise InputError(
                 f"a concept has 1 to {MAX_EXEMPLARS} exemplars and up to {MAX_EXEMPLARS} counter-examples, "
@@ -136,14 +135,19 @@ def _is_boxed(given: object) -> bool:
     )
 
 
-def _as_list(given: Any) -> list:
+def exemplar_list(given: Any) -> list:
     """One exemplar may stand for a list of one."""
     single = _is_boxed(given) or isinstance(given, str | bytes | np.ndarray) or not isinstance(given, Iterable)
     return [] if given is None else [given] if single else list(given)
 
 
+def split_exemplar(given: Any) -> tuple[Any, Any]:
+    """Its image, and its box or None."""
+    return (given[0], given[1]) if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
+
+
 def _read_given(given: Any, role: str) -> Exemplar:
-    source, box = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
+    source, box = split_exemplar(given)
     return read_exemplar(read_image(source, None if isinstance(source, str | os.PathLike) else role), box)
 
 
@@ -188,7 +192,7 @@ def _checked_box(box: Sequence[float] | np.ndarray, raster: Raster) -> tuple[int
         raise InputError(f"{where} is reversed; give the corners x0,y0,x1,y1, not a width and height")
     if x1 > x0 and y1 > y0 and min(values) >= 0 and max(values) <= 1 < max(width, height):
         raise InputError(f"{where} looks like 0..1 units; give pixels of the {width} x {height} image")
-    if min(x0, y0) < -SLACK or x1 > width + SLACK or y1 > height + SLACK:
+    if min(x0, y0) < -BOX_SLACK or x1 > width + BOX_SLACK or y1 > height + BOX_SLACK:
         raise InputError(f"{where} reaches outside the {width} x {height} image")
     window = max(round(x0), 0), max(round(y0), 0), min(round(x1), width), min(round(y1), height)
     if window[2] <= window[0] or window[3] <= window[1]:

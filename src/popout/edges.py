@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 from PIL import Image
 
-from popout.encoders.grid import Window
+from popout.images import Window
 
 FINE = 5  # working pixels across a cell
 REACHES = (1, 3, 6)  # working pixels to a neighbour

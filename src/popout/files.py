@@ -1,5 +1,6 @@
-"""Writing files so that a reader, or a run after a crash, never meets half of one."""
+"""Knowing files by their content, and writing them so that no reader ever meets half of one."""
 
+import hashlib
 import secrets
 from pathlib import Path
 
@@ -13,3 +14,8 @@ def write_whole(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -33,13 +33,13 @@ def run(
             failed += 1
             continue
         answer = ask(scene)
-        fields = answer.to_dict() if isinstance(answer, Result) else scored(scene.raster.rgb, answer)
+        fields = answer.to_dict() if isinstance(answer, Result) else scored(scene.raster, answer)
         report.add({"image": str(images[i]), **fields})
         if pictures:
             drawn = (
                 answer.draw()
                 if isinstance(answer, Result)
-                else captioned(shrunk(scene.raster.rgb, 512), f"{answer:.2f}")
+                else captioned(shrunk(scene.raster.preview, 512), f"{answer:.2f}")
             )
             write_whole(pictures[i], png_bytes(drawn))
     return 2 if failed == len(images) else int(failed > 0)

@@ -1,10 +1,12 @@
 """Finding the images in users' folders, and naming what is written for each."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from popout.errors import InputError
+from popout.files import file_sha256
+from popout.progress import track
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif"}
 SUFFIXES |= {".ppm", ".pgm", ".avif", ".heic", ".heif"}
@@ -42,6 +44,15 @@ def list_images(inputs: Iterable[Path]) -> list[Path]:
     if not found:
         raise InputError(f"there are no images in {', '.join(map(str, inputs))}")
     return list(found.values())
+
+
+def keyed(images: Sequence[Path], on_fault: Callable[[InputError], None]) -> Iterator[tuple[str, Path]]:
+    """Each image that can be opened, after the hash of its bytes."""
+    for path in track(images, "Hashing"):
+        try:
+            yield file_sha256(path)[:32], path
+        except OSError as error:
+            on_fault(InputError(f"{path} can't be read: {error.strerror}"))
 
 
 def picture_paths(images: Sequence[Path], out: Path) -> list[Path]:

@@ -2,33 +2,44 @@
 
 import io
 import os
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pi_heif
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from popout.errors import InputError, TooLargeError
+from popout.limits import MAX_PIXELS
 
-MAX_PIXELS = 250_000_000
 BACKDROP = (128, 128, 128)  # what shows through transparent pixels: neither white nor black objects vanish on it
 # Named, so that a file can't choose one of Pillow's exotic decoders (EPS runs Ghostscript). JPEG includes MPO.
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "HEIF")
+PREVIEW_SIDE = 700  # the least shorter side of a draft: twice what the encoder reads
+
+Window = tuple[float, float, float, float]
 
 pi_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is process-wide, and refuses 200-megapixel phones
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
-@dataclass(frozen=True)
 class Raster:
     """A decoded image. `alpha` is set only when some pixel is transparent; `rgb` is then already on the backdrop."""
 
-    rgb: Image.Image
-    alpha: Image.Image | None
-    name: str
+    def __init__(self, rgb: Image.Image, alpha: Image.Image | None, name: str) -> None:
+        self.preview, self.alpha, self.name, self.size = rgb, alpha, name, rgb.size
+
+    @property
+    def rgb(self) -> Image.Image:
+        return self.preview
+
+    def showing(self, window: Window) -> tuple[Image.Image, Window]:
+        """An image and a window on it, with detail enough to encode that window."""
+        return (self.preview, (0, 0, *self.preview.size)) if window == (0, 0, *self.size) else (self.rgb, window)
 
     def opaque_part(self, window: tuple[int, int, int, int]) -> tuple[int, int, int, int] | None:
         """The box around what shows in `window`, if anything does."""
@@ -38,16 +49,56 @@ class Raster:
         return box and (window[0] + box[0], window[1] + box[1], window[0] + box[2], window[1] + box[3])
 
 
+class _Draft(Raster):
+    """A large JPEG, decoded at a fraction of its size until something needs every pixel."""
+
+    def __init__(self, preview: Image.Image, name: str, size: tuple[int, int], content: bytes) -> None:
+        super().__init__(preview, None, name)
+        self.size, self._content = size, content
+
+    @cached_property
+    def rgb(self) -> Image.Image:
+        return read_image(self._content, self.name).rgb
+
+
 ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Raster
 
 
-def read_image(source: ImageLike, name: str | None = None, max_pixels: int = MAX_PIXELS) -> Raster:
-    """Decode `source`, as a viewer would display it. `name` is what errors call it, by default its path."""
+def read_image(source: ImageLike, name: str | None = None, draft: bool = False) -> Raster:
+    """Decode `source`, as a viewer would display it. `name` is what errors call it, by default its path.
+
+    `draft` is for callers that mostly need only the `preview`.
+    """
     if isinstance(source, Raster):
         return source
+    name = name or (os.fspath(source) if isinstance(source, str | os.PathLike) else "the image")
+    with _opened(source, name, MAX_PIXELS) as image:
+        jpeg = image is not source and image.format in ("JPEG", "MPO")
+        if draft and jpeg and min(image.size) >= 2 * PREVIEW_SIDE:
+            return _draft(image, name, source if isinstance(source, bytes) else Path(image.filename).read_bytes())
+        return _flatten(ImageOps.exif_transpose(image), name)
+
+
+def pixel_count(content: bytes, name: str, max_pixels: int) -> int:
+    """From the header alone."""
+    with _opened(content, name, max_pixels) as image:
+        return image.width * image.height
+
+
+def upright(source: ImageLike) -> Image.Image:
+    """As RGB, or as RGBA if some pixel is transparent: saved as a PNG, it reads as `source` does."""
+    raster = read_image(source)
+    if raster.alpha is None or isinstance(source, Raster):
+        return raster.rgb
+    with _opened(source, raster.name, MAX_PIXELS) as image:
+        return ImageOps.exif_transpose(image).convert("RGBA")
+
+
+@contextmanager
+def _opened(source: object, name: str, max_pixels: int) -> Iterator[Any]:
+    """Not yet decoded. Faults that show later, while it is in use, are named too."""
     if not isinstance(source, str | os.PathLike | bytes | Image.Image | np.ndarray):
         raise InputError(f"an image is a path, bytes, a PIL image or an RGB array, not {type(source).__name__}")
-    name = name or (os.fspath(source) if isinstance(source, str | os.PathLike) else "the image")
     try:
         with ExitStack() as opened:
             if isinstance(source, np.ndarray):
@@ -61,7 +112,7 @@ def read_image(source: ImageLike, name: str | None = None, max_pixels: int = MAX
                 raise Image.DecompressionBombError
             if not image.width * image.height:
                 raise InputError(f"{name} has no pixels")
-            return _flatten(ImageOps.exif_transpose(image), name)
+            yield image
     except InputError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
@@ -72,6 +123,14 @@ def read_image(source: ImageLike, name: str | None = None, max_pixels: int = MAX
         raise InputError(f"{name} is empty or not an image") from None
     except Exception as error:  # decoders report damage with many exception types
         raise InputError(f"{name} can't be read: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _draft(image: Image.Image, name: str, content: bytes) -> Raster:
+    width, height = image.size
+    turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    image.draft(None, (PREVIEW_SIDE, PREVIEW_SIDE))
+    preview = _flatten(ImageOps.exif_transpose(image), name).rgb
+    return _Draft(preview, name, (height, width) if turned else (width, height), content)
 
 
 def _from_array(array: np.ndarray, name: str) -> Image.Image:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from popout.concept import Concept, ExemplarLike
-from popout.encoders.encoder import choose_device
+from popout.encoders.precision import choose_device
 from popout.errors import InputError, ModelError
 from popout.images import ImageLike, Raster, read_image
 from popout.manifest import Manifest, model_folder
@@ -24,7 +24,7 @@ class Method(Protocol):
     """`fast` or `paper`. Each has its own kind of scene, and only the halves that its manifest lists."""
 
     sampling: str  # its default
-    top_down: Any  # has `find` and `identify`
+    top_down: Any  # has `find_each` and `identify`
     bottom_up: Any  # has `discover`
 
     def scene(self, image: Raster | Scene) -> Scene: ...
@@ -104,9 +104,15 @@ class Model:
 
     def find(self, image: ImageLike | Scene, concept: Concept, threshold: float = 0.5) -> Result:
         """Where things like the concept are, if anywhere: one box for each instance that scores `threshold` or more."""
+        return self.find_each(image, [concept], threshold)[0]
+
+    def find_each(self, image: ImageLike | Scene, concepts: Iterable[Concept], threshold: float = 0.5) -> list[Result]:
+        """What `find` gives for each of the concepts, worked out together."""
         check_options(threshold)
-        self._check(concept)
-        return self._method.top_down.find(self._scene(image), concept, threshold)
+        concepts = list(concepts)
+        for concept in concepts:
+            self._check(concept)
+        return self._method.top_down.find_each(self._scene(image), concepts, threshold) if concepts else []
 
     def identify(self, image: ImageLike | Scene, concept: Concept) -> float:
         """The probability that the object which fills `image` is of the concept's kind."""
@@ -129,8 +135,18 @@ class Model:
         """A vector for each of (N, 4) boxes on the image, in which like things lie near. No label has shaped it."""
         return self._method.describe(self._scene(image), xyxy)
 
+    def novelty(self, image: ImageLike | Scene) -> float | None:
+        """How far the image is from the model's corpus: 1 less its cosine to the nearest image there.
+
+        None for a `paper` model, and for one with no discovery half.
+        """
+        if self.manifest.method != "fast" or not self.manifest.bottom_up:
+            return None
+        return self._method.bottom_up.novelty(self._scene(image))
+
     def _scene(self, image: ImageLike | Scene) -> Scene:
-        return self._method.scene(image if isinstance(image, Scene) else read_image(image))
+        draft = self.manifest.method == "fast"
+        return self._method.scene(image if isinstance(image, Scene) else read_image(image, draft=draft))
 
     def _check(self, concept: Concept) -> None:
         if not self.manifest.top_down and self.manifest.method == "paper":

@@ -3,8 +3,9 @@
 from numbers import Integral, Real
 
 from popout.errors import InputError
+from popout.limits import MAX_TOP
 
-MAX_TOP, MAX_ROUNDS = 1000, 20
+MAX_ROUNDS = 20
 FORMATS = ("coco", "voc", "yolo")
 SAMPLINGS = ("nms", "coherent")
 

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from popout.boxes import Boxes
+from popout.images import Raster
 
 PICTURE_SIDE = 2048  # the longest side of a drawing
 
@@ -21,18 +22,18 @@ class Result:
     score: float  # the probability that the concept, or for `discover` any object, is in the image
     point: tuple[float, float]  # the best location, (x, y); set even when nothing is there
     boxes: Boxes  # best first
-    image: Image.Image = field(repr=False)
+    raster: Raster = field(repr=False)
     render: Callable[[int, int], np.ndarray] = field(repr=False)  # the map at any width and height
 
     @cached_property
     def saliency(self) -> np.ndarray:
         """(H, W) float32 in [0, 1], comparable between images. Computed when first asked for."""
-        return self.render(*self.image.size)
+        return self.render(*self.raster.size)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as `--json` and the server give them."""
         return {
-            **scored(self.image, self.score),
+            **scored(self.raster, self.score),
             "point": [round(value, 2) for value in self.point],
             "boxes": [{"xyxy": [round(v, 2) for v in xyxy.tolist()], "score": round(s, 4)} for xyxy, s in self.boxes],
         }
@@ -41,8 +42,8 @@ class Result:
         """The map over the image, the boxes with their scores and, if something is there, the point."""
         from popout.drawing import draw_answer, shrunk
 
-        canvas = shrunk(self.image, PICTURE_SIDE)
-        zoom = canvas.width / self.image.width
+        canvas = shrunk(self.raster.rgb, PICTURE_SIDE)
+        zoom = canvas.width / self.raster.size[0]
         point = (self.point[0] * zoom, self.point[1] * zoom) if self.score >= 0.5 else None
         return draw_answer(canvas, self.render(*canvas.size), Boxes(self.boxes.xyxy * zoom, self.boxes.scores), point)
 
@@ -50,9 +51,9 @@ class Result:
         return png_bytes(self.draw())
 
 
-def scored(image: Image.Image, score: float) -> dict[str, Any]:
+def scored(image: Raster, score: float) -> dict[str, Any]:
     """The fields that every verb's JSON answer has."""
-    return {"width": image.width, "height": image.height, "score": round(score, 4)}
+    return {"width": image.size[0], "height": image.size[1], "score": round(score, 4)}
 
 
 def png_bytes(image: Image.Image) -> bytes:

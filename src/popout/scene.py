@@ -13,7 +13,7 @@ class Scene:
 
     def __init__(self, raster: Raster) -> None:
         self.raster = raster
-        self.width, self.height = raster.rgb.size
+        self.width, self.height = raster.size
         self._derived: dict[Hashable, Any] = {}
 
     def __repr__(self) -> str:

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from popout.boxes import area
 from popout.edges import Edges
-from popout.encoders.encoder import Encoder, mixed_precision
-from popout.encoders.grid import CROP_PATCHES, SCENE_PATCHES, Features, Window, fit, framed, grid_shape
-from popout.images import Raster
+from popout.encoders.encoder import Encoder
+from popout.encoders.grid import CROP_PATCHES, SCENE_PATCHES, Features, fit, framed, grid_shape
+from popout.encoders.precision import mixed_precision
+from popout.images import Raster, Window
 from popout.scene import Scene
 
 BLANK_RANGE = 2  # grey levels
@@ -46,9 +47,13 @@ class PatchScene(Scene):
         super().__init__(raster)
         self.encoder = encoder
         self.whole = View((0, 0, self.width, self.height))
-        self.as_crop = View(raster.opaque_part((0, 0, *raster.rgb.size)) or self.whole.window, CROP_PATCHES, True)
+        self.as_crop = View(raster.opaque_part((0, 0, *raster.size)) or self.whole.window, CROP_PATCHES, True)
         self._features: dict[View, Features] = {}
         self._blank: dict[View, bool] = {}
+
+    def pixels(self, view: View) -> np.ndarray:
+        image, window = self.raster.showing(view.window)
+        return fit(image, view.patches, self.encoder.patch_size, window)
 
     def features(self, view: View) -> Features:
         encode_views([(self, view)])
@@ -71,7 +76,7 @@ class PatchScene(Scene):
         cells = self.raster.alpha.resize(
             grid_shape(x1 - x0, y1 - y0, view.patches)[::-1], Image.Resampling.BOX, view.window
         )
-        return torch.tensor(list(cells.tobytes())) / 255
+        return torch.tensor(list(cells.tobytes()), device=self.encoder.device) / 255
 
     def binding(self, view: View) -> Tensor:
         """Kept for the whole view only: it is twice the size of a view's features."""
@@ -83,7 +88,9 @@ class PatchScene(Scene):
         return self.derived("binding", compute) if view == self.whole else compute()
 
     def edges(self, view: View) -> Edges:
-        return self.derived(("edges", view), lambda: Edges(self.raster.rgb, view.window, self.features(view).shape))
+        return self.derived(
+            ("edges", view), lambda: Edges(*self.raster.showing(view.window), self.features(view).shape)
+        )
 
 
 def encode_views(wanted: Sequence[tuple[PatchScene, View]]) -> None:
@@ -91,7 +98,7 @@ def encode_views(wanted: Sequence[tuple[PatchScene, View]]) -> None:
     missing = [(scene, view) for scene, view in wanted if view not in scene._features]
     if missing:
         encoder = missing[0][0].encoder
-        pixels = [fit(scene.raster.rgb, view.patches, encoder.patch_size, view.window) for scene, view in missing]
+        pixels = [scene.pixels(view) for scene, view in missing]
         shown = [framed(p, encoder.patch_size) if v.framed else p for (_, v), p in zip(missing, pixels, strict=True)]
         for (scene, view), seen, features in zip(missing, pixels, encoder(shown), strict=True):
             scene._blank[view] = bool((seen.max(0).max(0) - seen.min(0).min(0)).max() <= BLANK_RANGE)

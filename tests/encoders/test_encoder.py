@@ -13,6 +13,8 @@ from skimage import data
 from popout import ModelError
 from popout.encoders.cache import CachedEncoder
 from popout.encoders.grid import CROP_PATCHES, grid_shape
+from popout.encoders.int8 import is_exact
+from popout.encoders.precision import Precision
 from popout.encoders.vit import VisionTransformer
 from popout.encoders.weights import DINO, DINOV2, locate
 from popout.top_down.crops import PADDED
@@ -30,11 +32,12 @@ CPU = torch.device("cpu")
 )
 def test_the_network_equals_timms_in_each_precision(checkpoint, token, patch):
     weights, pixels = load_file(locate(checkpoint)), torch.tensor(data.chelsea()[None, :224, :336])
-    tokens, patches, _, attention, *_ = VisionTransformer(weights, CPU, torch.float32)(pixels)
+    tokens, patches, _, attention, *_ = VisionTransformer(weights, CPU, Precision(torch.float32))(pixels)
     assert np.allclose(tokens[0, :4], token, atol=1e-3) and np.allclose(patches[0, -1, :4], patch, atol=1e-3)
     assert attention.sum() == pytest.approx(1, abs=1e-4)
-    halved = VisionTransformer(weights, CPU, torch.bfloat16)(pixels)[1]
-    assert torch.cosine_similarity(halved.float(), patches, dim=-1).mean() > 0.999
+    for int8, floats in [(False, torch.bfloat16), *[(True, torch.float32), (True, torch.bfloat16)] * is_exact()]:
+        reduced = VisionTransformer(weights, CPU, Precision(floats, int8))(pixels)[1]
+        assert torch.cosine_similarity(reduced.float(), patches, dim=-1).mean() > (0.997 if int8 else 0.999)
 
 
 @given(st.integers(1, 10_000), st.integers(1, 10_000))

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from popout.boxes import iou
+from popout.top_down.scout import FEWEST_TILES, has_run_dry
 from popout.top_down.zoom import MAX_TILES, owned, plan_tiles, surroundings
 from popout.training.metrics import Tally
 
@@ -62,3 +63,19 @@ def test_two_hundred_touching_objects(model, photos, boxed):
     tray = with_coins(Image.new("RGB", (760, 400), (40, 70, 50)), photos, true)
     like = [(tray, box) if boxed else tray.crop(box) for box in true[[0, 55, 123]].tolist()]
     assert f1(model.find(tray, model.concept(like)), true) > 0.9
+
+
+def test_empty_tiles_of_a_large_frame_are_skipped(model, photos):
+    corners = np.array([[130, 90], [1900, 700], [1000, 1300], [2300, 1500]])
+    true = np.hstack([corners, corners + 28])
+    first = with_coins(photos["coffee"].resize((2400, 1600)), photos, true[:2] + 40)
+    scene = model.encode(with_coins(photos["rocket"].resize((2400, 1600)), photos, true))
+    assert f1(model.find(scene, model.concept([(first, box) for box in true[:2] + 40])), true) == 1
+    assert len(scene.views()) < len(plan_tiles(2400, 1600, 28)) / 2
+
+
+@given(st.integers(1, 400), st.integers(1, 10))
+def test_a_search_never_ends_while_tiles_keep_showing_the_concept(tiles, every):
+    scores = [0.9 * (i % every == 0) for i in range(tiles)]
+    assert not any(has_run_dry(scores[:seen], tiles) for seen in range(tiles))
+    assert has_run_dry([0.1] * (tiles // 2), tiles) == (tiles >= FEWEST_TILES)

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from popout.annotation.answers import Answer
 from popout.annotation.pictures import OnFault, key_of
-from popout.concept import MAX_EXEMPLARS, SUFFIX, Concept, Exemplar, load_concepts, read_exemplar
+from popout.concept import SUFFIX, Concept, Exemplar, load_concepts, read_exemplar
 from popout.errors import InputError
 from popout.folders import images_in
 from popout.images import read_image
 from popout.labels.coco import read_coco_file
 from popout.labels.entry import Labels, in_pixels
 from popout.labels.folder import READERS, formats_in
+from popout.limits import MAX_EXEMPLARS
 
 
 @dataclass

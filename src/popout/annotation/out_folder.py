@@ -11,9 +11,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from popout.encoders.weights import file_sha256
 from popout.errors import InputError
-from popout.files import write_whole
+from popout.files import file_sha256, write_whole
 from popout.folders import ANNOTATE_WORK
 
 VERSION = 1

@@ -5,10 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from popout.encoders.weights import file_sha256
 from popout.errors import InputError
-from popout.folders import list_images
-from popout.progress import track
+from popout.folders import keyed, list_images
 
 OnFault = Callable[[InputError], None]
 
@@ -27,13 +25,8 @@ def key_of(content: bytes) -> str:
 def list_pictures(folder: Path, on_fault: OnFault) -> list[Picture]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    pictures, root = [], folder.resolve()
-    for path in track(list_images([root]), "Hashing"):
-        try:
-            pictures.append(Picture(path, path.relative_to(root).as_posix(), file_sha256(path)[:32]))
-        except OSError as error:
-            on_fault(InputError(f"{path} can't be read: {error.strerror}"))
-    return pictures
+    root = folder.resolve()
+    return [Picture(path, path.relative_to(root).as_posix(), key) for key, path in keyed(list_images([root]), on_fault)]
 
 
 def drawn(pictures: list[Picture], count: int) -> list[Picture]:

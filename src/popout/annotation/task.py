@@ -55,7 +55,7 @@ def look(model: Model, task: Task, pictures: Sequence[Picture]) -> list[Seen]:
         try:
             if key_of(content := picture.path.read_bytes()) != picture.key:
                 raise InputError(f"{picture.path} changed during the run; run the command again")
-            raster = read_image(content, str(picture.path))
+            raster = read_image(content, str(picture.path), draft=True)
         except (InputError, OSError) as error:
             faults.append((picture, InputError(str(error))))
             return None
@@ -65,14 +65,14 @@ def look(model: Model, task: Task, pictures: Sequence[Picture]) -> list[Seen]:
     seen, start = [], time.perf_counter()
     for scene in model.encode_many(filter(None, map(read, pictures))):
         assert isinstance(scene, Scene)
-        shrunk(scene.raster.rgb, THUMBNAIL_SIDE).save(thumbnail := io.BytesIO(), "JPEG", quality=70, comment=b"")
+        shrunk(scene.raster.preview, THUMBNAIL_SIDE).save(thumbnail := io.BytesIO(), "JPEG", quality=70, comment=b"")
         seen.append((_findings(model, task, scene, start).to_bytes(), thumbnail.getvalue()))
         start = time.perf_counter()
     return [*zip(readable, seen, strict=True), *faults]
 
 
 def _findings(model: Model, task: Task, scene: Scene, start: float) -> Findings:
-    results = {concept.name: model.find(scene, concept, FLOOR) for concept in task.concepts}
+    results = dict(zip([one.name for one in task.concepts], model.find_each(scene, task.concepts, FLOOR), strict=True))
     results = results or {OBJECT: model.discover(scene, PROPOSALS, 0)}
     boxes = Boxes.join([found.boxes for found in results.values()])
     labels = np.array([name for name, found in results.items() for _ in found.boxes], object)
@@ -87,8 +87,8 @@ def _outlines(found: Result) -> list[Outline]:
 
     if not len(found.boxes):
         return []
-    zoom, outlines = min(1, MASK_SIDE / max(found.image.size)), []
-    saliency = found.render(*(max(1, round(zoom * side)) for side in found.image.size))
+    zoom, outlines = min(1, MASK_SIDE / max(found.raster.size)), []
+    saliency = found.render(*(max(1, round(zoom * side)) for side in found.raster.size))
     for x0, y0, x1, y1 in (zoom * found.boxes.xyxy).round().astype(int).tolist():
         inside = saliency[y0:y1, x0:x1]
         region = (inside > inside.max(initial=0) / 2).astype(np.uint8)

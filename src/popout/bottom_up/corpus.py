@@ -61,6 +61,9 @@ class Corpus:
     def similar(self, embedding: Tensor) -> Tensor:
         return torch.from_numpy(self.index.similar(_unit(embedding), SAME_IMAGE)).to(self.prototypes.device)
 
+    def distance(self, embedding: Tensor) -> float:
+        return max(0.0, 1 - self.index.nearest(_unit(embedding)))
+
     def vote(self, embedding: Tensor, projected: Tensor, judge: Callable[[Tensor], Tensor]) -> Tensor | None:
         """For each patch (N, D), the mean of what `judge` says of the prototypes like it in the similar images."""
         similar = self.similar(embedding)

@@ -18,7 +18,7 @@ from popout.bottom_up.sampling import sample_boxes
 from popout.bottom_up.windows import windows
 from popout.box_head import cover
 from popout.boxes import Boxes
-from popout.encoders.encoder import mixed_precision
+from popout.encoders.precision import mixed_precision
 from popout.manifest import BOTTOM_UP_FILE
 from popout.result import Result
 from popout.views import PatchScene
@@ -65,7 +65,7 @@ class BottomUp:
         head.load_state_dict(load_file(folder / BOTTOM_UP_FILE))
         return cls(head.to(device), Corpus.load(folder, device), Fixtures.load(folder, device))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def discover(self, scene: PatchScene, top: int, threshold: float, sampling: str) -> Result:
         seen, coherent = scene.derived(self, lambda: self._look(scene)), sampling == "coherent"
         candidates = seen.everything if coherent or threshold <= TREE_CEILING else seen.objects
@@ -74,9 +74,12 @@ class BottomUp:
             float(seen.objects.scores.max(initial=TREE_CEILING * seen.cells.max())),
             scene.whole.peak(seen.cells),
             Boxes(scene.whole.to_pixels(chosen.xyxy, seen.cells.shape), chosen.scores),
-            scene.raster.rgb,
+            scene.raster,
             partial(scene.edges(scene.whole).follow, seen.cells, 1.0),
         )
+
+    def novelty(self, scene: PatchScene) -> float:
+        return self.corpus.distance(scene.features(scene.whole).embedding)
 
     def _look(self, scene: PatchScene) -> _Outlook:
         view = scene.features(scene.whole)

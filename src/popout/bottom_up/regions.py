@@ -1,8 +1,10 @@
 """Grouping a grid's cells into objects by their affinities (N, N). Boxes are in cells."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from popout.boxes import Boxes
 from popout.edges import stretch
@@ -51,7 +53,11 @@ def second_eigenvector(edges: np.ndarray) -> np.ndarray:
     from scipy.linalg import eigh
 
     scale, second = edges.sum(1) ** -0.5, len(edges) - 2
-    return eigh(scale[:, None] * edges * scale, subset_by_index=[second, second])[1][:, 0] * scale
+    with _thread_pools().limit(limits=1, user_api="blas"):  # SciPy's threads would spin on, and slow torch's by half
+        return eigh(scale[:, None] * edges * scale, subset_by_index=[second, second])[1][:, 0] * scale
+
+
+_thread_pools = cache(ThreadpoolController)
 
 
 def normalised_cut(edges: np.ndarray) -> tuple[float, np.ndarray, int]:

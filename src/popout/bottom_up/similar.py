@@ -34,6 +34,10 @@ class ImageIndex:
         near = values <= same if self._index.metric_type == faiss.METRIC_L2 else values >= same
         return numbers[near[:COPIES].sum() :][:SIMILAR_IMAGES]
 
+    def nearest(self, vector: np.ndarray) -> float:
+        """The cosine, or the squared distance, to the nearest image."""
+        return float(self._index.search(vector[None], 1)[0][0, 0])
+
     def save(self, folder: Path) -> None:
         self.stored.tofile(folder / INDEX_FILE)
 

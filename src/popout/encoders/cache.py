@@ -22,8 +22,7 @@ class CachedEncoder(Encoder):
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, folder: Path, grows: bool = True) -> None:
         super().__init__(checkpoint, device)
-        precision = str(self.dtype).removeprefix("torch.")
-        self._folder, self._grows = folder / f"v2-{checkpoint.sha256[:12]}-{precision}-output", grows
+        self._folder, self._grows = folder / f"v2-{checkpoint.sha256[:12]}-{self.precision}-output", grows
 
     def __call__(self, views: Sequence[np.ndarray]) -> list[Features]:
         paths = [self._folder / hashlib.sha256(repr(v.shape).encode() + v.tobytes()).hexdigest() for v in views]

@@ -7,44 +7,26 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from popout.encoders.graphs import Replayed
 from popout.encoders.grid import Features, cell_colours
+from popout.encoders.precision import choose_precision
 from popout.encoders.vit import VisionTransformer
 from popout.encoders.weights import Checkpoint, locate
-from popout.errors import InputError
 
 # Patches in one pass. On a CPU, larger batches fall out of the cache and get slower.
-BATCH_PATCHES = {"cpu": 700, "cuda": 20_000}
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = str(name).partition(":")
-    if name == "cpu" or (kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count()))):
-        return torch.device(name)
-    raise InputError(f"there is no device {name!r} here; use auto, cpu, or cuda or cuda:N on a machine with a GPU")
-
-
-def fastest_dtype(device: torch.device) -> torch.dtype:
-    """Reduced precision only where the hardware has instructions for it: emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.float16
-    native = torch.cpu.get_capabilities()
-    return torch.bfloat16 if native.get("avx512_bf16") or native.get("amx_bf16") else torch.float32
-
-
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """For the heads' larger products. They are too small to gain on a GPU."""
-    return torch.autocast("cpu", torch.bfloat16, enabled=fastest_dtype(device) == torch.bfloat16)
+BATCH_PATCHES = {"cpu": 700, "cuda": 32 * 600}
 
 
 class Encoder:
     """Pixels to `Features`. With `keys`, the patches are the last block's keys instead of its output."""
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, keys: bool = False) -> None:
-        self.checkpoint, self.device, self.keys, self.dtype = checkpoint, device, keys, fastest_dtype(device)
-        self._network = VisionTransformer(load_file(locate(checkpoint)), device, self.dtype)
-        self.patch_size: int = self._network.patch
+        self.checkpoint, self.device, self.keys, self.precision = checkpoint, device, keys, choose_precision(device)
+        network = VisionTransformer(load_file(locate(checkpoint)), device, self.precision)
+        self._network = Replayed(network) if device.type == "cuda" else network
+        self.patch_size: int = network.patch
+        # Once it has freed a block this large, glibc keeps smaller ones rather than fault them in again on each pass.
+        torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
     @torch.no_grad()
     def __call__(self, views: Sequence[np.ndarray]) -> list[Features]:

@@ -7,14 +7,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from popout.images import BACKDROP
+from popout.images import BACKDROP, Window
 
 SCENE_PATCHES = 588  # 28 x 21 for a 4:3 photograph
 CROP_PATCHES = 81
 FRAME = 2  # cells of plain grey around a crop. In a frame, an object is described more as it is in a scene.
 MAX_ASPECT = 9  # longer strips are squeezed, so that a grid always has a few rows and columns
-
-Window = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
@@ -48,8 +46,8 @@ class Features:
         equal. The first head binds near cells, the second whole objects.
         """
         queries, keys = self.binders.flatten(0, 1).float().permute(2, 1, 0, 3)
-        roots = (queries * queries.shape[-1] ** -0.5 @ keys.mT).softmax(-1).sqrt()
-        return (roots[:, asked] @ roots.mT).float().clamp(1e-3, 1).log()
+        roots = (queries * queries.shape[-1] ** -0.5 @ keys.mT).softmax(-1).sqrt_()
+        return (roots[:, asked] @ roots.mT).float().clamp_(1e-3, 1).log_()
 
 
 def grid_shape(width: float, height: float, patches: int) -> tuple[int, int]:
@@ -77,8 +75,8 @@ def cell_colours(view: np.ndarray, patch_size: int) -> Tensor:
 
     The encoder is trained to disregard colour, yet it may be all that tells two products or two stains apart.
     """
-    rgb = torch.tensor(np.asarray(Image.fromarray(view).reduce(patch_size))) / 255
-    return (rgb @ torch.tensor([[1.0, 8, 4], [1, -8, 4], [1, 0, -8]])).half()
+    rgb = torch.from_numpy(np.array(Image.fromarray(view).reduce(patch_size))) / 255
+    return (rgb @ rgb.new_tensor([[1.0, 8, 4], [1, -8, 4], [1, 0, -8]])).half()
 
 
 def cell_centres(rows: int, columns: int, device: torch.device) -> Tensor:

@@ -1,11 +1,11 @@
 """Pretrained checkpoints: which ones, where they come from, and that they are the ones meant."""
 
-import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from popout.errors import ModelError
+from popout.files import file_sha256
 
 FILE = "model.safetensors"
 FOLDER_VARIABLE = "POPOUT_WEIGHTS"
@@ -29,11 +29,6 @@ DINOV2 = Checkpoint(
 )
 DINO = Checkpoint("timm/vit_small_patch16_224.dino", "8d4795b8e4e327c6d841e15a2e3e6d88c45346256a43f8cdae8c26d92c806f7a")
 RESNET = Checkpoint("timm/resnet18.a1_in1k", "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612")
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def locate(checkpoint: Checkpoint) -> Path:

@@ -14,9 +14,10 @@ from safetensors.torch import load_file, save_file
 
 from popout.bottom_up.fixtures import Fixtures
 from popout.bottom_up.saliency import SaliencyHead
-from popout.encoders.encoder import Encoder, choose_device
-from popout.encoders.weights import file_sha256
+from popout.encoders.encoder import Encoder
+from popout.encoders.precision import choose_device
 from popout.errors import InputError, ModelError
+from popout.folders import keyed
 from popout.images import read_image
 from popout.indexing.build import write_corpus
 from popout.indexing.self_training import self_train
@@ -57,23 +58,13 @@ def adapt(
     (out / CACHE).mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(out / CACHE / "lock", timeout=0), torch.random.fork_rng([]):
-            by_content = _by_content(images, on_fault)
+            by_content = dict(keyed(images, on_fault))
             if base.encoder is None:
                 return build_model(partial(_paper_half, by_content, on_fault), folder, base, out)
             studies = Studies(by_content, Encoder(base.encoder, chosen), out / CACHE, on_fault)
             return build_model(partial(fast_half, studies, folder), folder, base, out)
     except Timeout:
         raise InputError(f"another `popout index` is writing to {out}") from None
-
-
-def _by_content(images: Sequence[Path], on_fault: Callable[[InputError], None]) -> dict[str, Path]:
-    found = {}
-    for path in track(images, "Hashing"):
-        try:
-            found[file_sha256(path)[:32]] = path
-        except OSError as error:
-            on_fault(InputError(f"{path} can't be read: {error.strerror}"))
-    return found
 
 
 def build_model(half: Callable[[Path], Indexed], folder: Path, base: Manifest, out: Path) -> Indexed:

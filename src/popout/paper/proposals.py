@@ -14,6 +14,7 @@ from popout.bottom_up.sampling import sample_boxes
 from popout.bottom_up.windows import box_scores
 from popout.boxes import Boxes
 from popout.edges import stretch
+from popout.images import Raster
 from popout.manifest import CONSTANTS_FILE
 from popout.paper.constants import Constants
 from popout.paper.corpus import PixelCorpus, working_copy
@@ -83,7 +84,7 @@ class Proposer:
 
     def discover(self, scene: Scene, top: int, threshold: float, sampling: str) -> Result:
         sampler = scene.derived(self, lambda: self.sampler(scene.raster.rgb))
-        return answer(scene.raster.rgb, sampler, top, threshold, sampling)
+        return answer(scene.raster, sampler, top, threshold, sampling)
 
     def sampler(self, image: Image.Image) -> Sampler:
         small = working_copy(image)
@@ -91,7 +92,7 @@ class Proposer:
         return Sampler(small, saliency_map(small, similar, self.constants, self.device), self.constants)
 
 
-def answer(image: Image.Image, sampler: Sampler, top: int, threshold: float, sampling: str) -> Result:
+def answer(image: Raster, sampler: Sampler, top: int, threshold: float, sampling: str) -> Result:
     chosen, saliency = sampler.boxes(top, threshold, sampling), sampler.saliency
     zoom, peak = np.divide(image.size, sampler.small.size), np.argwhere(saliency == saliency.max())[:, ::-1]
     x, y = (peak[np.linalg.norm(peak - peak.mean(0), axis=1).argmin()] + 0.5) * zoom  # the middle of the best segment

@@ -49,13 +49,16 @@ class WindowSearcher:
         crop = scene.derived((self, "crop"), lambda: squares([scene.raster.rgb], self._side))
         return float(self.confidences(crop, concept)[0])
 
+    def find_each(self, scene: Scene, concepts: list[Concept], threshold: float) -> list[Result]:
+        return [self.find(scene, concept, threshold) for concept in concepts]
+
     def find(self, scene: Scene, concept: Concept, threshold: float) -> Result:
         """The paper gives no boxes. Ours are its windows, after non-maximum suppression."""
         xyxy, pixels = scene.derived((self, "windows"), lambda: self._windows(scene))
         windows = Boxes.of(xyxy, self.confidences(pixels, concept))
         summed, boxes = Sum.of(windows), sample_boxes([windows], len(xyxy), threshold, self._proposer.constants.overlap)
         render = partial(summed.render, scene.raster.rgb.size)
-        return Result(float(windows.scores.max()), summed.peak, boxes, scene.raster.rgb, render)
+        return Result(float(windows.scores.max()), summed.peak, boxes, scene.raster, render)
 
     @torch.no_grad()
     def confidences(self, pixels: Tensor, concept: Concept) -> np.ndarray:

@@ -8,6 +8,7 @@ cues, the encoder's attention for one, the head does worse on new classes.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -37,13 +38,22 @@ class Survey:
     vectors: Tensor  # (3, N, C): each patch, the object in its box, and the mean of the patches bound to it
     middles: Tensor  # (2, N, C), of the patch and of that object
     chances: Tensor  # (2, 2 N, KINDS), with their odds: that the patch, and that object, are of each known kind
-    likeness: Tensor  # (3, N, N), of each pair of patches: their cosine and their two bindings, at most 1
-    agreeing: Tensor  # (N, N): whether two cells' boxes are one
+    cosines: Tensor  # (N, N), of each pair of patches
+    binding: Tensor  # (2, N, N)
     centres: Tensor  # (2, C), the mean patch and middle, which hold what the whole view shares: its light, its domain
     centred: Tensor  # (3, N, C): each patch and its middle, less a part of that; and its object, less all of it
     colours: Tensor  # (N, 3), of that object
     xyxy: Tensor  # (N, 4) in cells
     cues: Tensor  # (N, CUES)
+
+    def likeness(self, cells: Tensor) -> Tensor:
+        """Of these Q cells to each cell, at most 1: their cosine and their two bindings, (Q, 3, N)."""
+        return torch.cat([self.cosines[cells, None], self.binding[:, cells].exp().transpose(0, 1)], 1)
+
+    @cached_property
+    def agreeing(self) -> Tensor:
+        """(N, N): 1 where two cells' boxes are one, and 0 elsewhere."""
+        return (paired_iou(self.xyxy[:, None], self.xyxy) > AGREE).float()
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,10 @@ class Evidence:
     def present(self) -> Tensor:
         """The two opinions are trained apart. The plain one keeps the head honest about objects unlike its classes."""
         return self.opinions[0].lerp(self.opinions[1], (1 - self.known) / 2)
+
+    def of(self, concept: int) -> "Evidence":
+        opinions, *others = vars(self).values()
+        return Evidence(opinions[:, concept, None], *(values[concept, None] for values in others))
 
     def against(self, rival: "Evidence") -> "Evidence":
         """Less sure wherever the counter-examples fit better than the exemplars. The head alone barely heeds them."""
@@ -99,9 +113,9 @@ class Detector(nn.Module):
         centred = _less(cells, SHARED * centres[:, None])
         product = centred[0] @ centred[0].T
         cosines, inside = product.float(), cover(xyxy, *view.shape)
-        pooling = torch.stack([inside * (cosines.clamp(min=0) + 0.05), (5 * (cosines - 1) + 3 * binding[1]).exp()])
-        pooling = (pooling / pooling.sum(2, keepdim=True)).to(product.dtype)
-        pooled = F.normalize((pooling @ patches).float(), dim=-1)
+        in_box, bound = inside * (cosines.clamp(min=0) + 0.05), (5 * cosines).add(binding[1], alpha=3).softmax(1)
+        in_box = (in_box / in_box.sum(1, keepdim=True)).to(product.dtype)
+        pooled = [F.normalize((weights @ patches).float(), dim=-1) for weights in (in_box, bound)]
         chances = association.kinds.classify(association.kinds.patch_probe, torch.cat([patches, middle], 1))
         sides, middles = xyxy[:, 2:] - xyxy[:, :2], (xyxy[:, 2:] + xyxy[:, :2]) / 2
         off_centre = ((cell_centres(*view.shape, xyxy.device) - middles) / sides).norm(dim=1).clamp(max=1)
@@ -109,14 +123,14 @@ class Detector(nn.Module):
         return Survey(
             view.shape,
             embedding,
-            torch.cat([patches[None], pooled]),
-            torch.stack([middle, F.normalize((pooling[0] @ middle).float(), dim=-1)]),
-            with_odds(torch.cat([chances, (pooling[0] @ chances).float()])),
-            torch.cat([cosines[None], binding.exp()]),
-            paired_iou(xyxy[:, None], xyxy) > AGREE,
+            torch.stack([patches, *pooled]),
+            torch.stack([middle, F.normalize((in_box @ middle).float(), dim=-1)]),
+            with_odds(torch.cat([chances, (in_box @ chances).float()])),
+            cosines,
+            binding,
             centres,
-            torch.cat([centred, _less(pooled[:1], centres[0])]),
-            (pooling[0] @ view.colours.flatten(0, 1).float()).float(),
+            torch.cat([centred, _less(pooled[0], centres[0])[None]]),
+            (in_box @ view.colours.flatten(0, 1).float()).float(),
             xyxy,
             cues,
         )
@@ -124,7 +138,7 @@ class Detector(nn.Module):
     def forward(self, survey: Survey, prompts: Prompts, setting: Setting) -> Evidence:
         weights, count = prompts.weights, len(survey.xyxy)
         direct = compare(survey.vectors.flatten(0, 1), prompts.means, weights)
-        matches = (prompts.parts @ survey.vectors[0].T).float()  # (M, K, parts, N)
+        matches = F.linear(prompts.parts, survey.vectors[0]).float()  # (M, K, parts, N)
         nearest = matches.amax(2)
         parts = torch.stack([(nearest * weights[..., None]).sum(1), nearest.amax(1)], -1)
         found_again = (matches.amax(3).mean(2) * weights).sum(1, keepdim=True)  # are all the exemplars' parts here?

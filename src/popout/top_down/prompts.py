@@ -1,6 +1,8 @@
 """Concepts in the form that the heads compare with, and the comparison itself."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -37,6 +39,21 @@ class Setting:
     log_sides: Tensor  # (M, B), for the B boxed exemplars, in cells of the view that is searched
 
 
+Batched = TypeVar("Batched", Prompts, Setting)
+
+
+def joined(parts: Sequence[Batched]) -> Batched:
+    """Concepts with equal numbers of exemplars, as one batch."""
+
+    def join(values: Sequence[Any]) -> Any:
+        return (
+            tuple(map(torch.cat, zip(*values, strict=True))) if isinstance(values[0], tuple) else torch.cat([*values])
+        )
+
+    fields = zip(*(vars(part).values() for part in parts), strict=True)
+    return parts[0] if len(parts) == 1 else type(parts[0])(*map(join, fields))
+
+
 def compare(queries: Tensor, pair: Pair, weights: Tensor) -> Tensor:
     """Unit queries (N, C) against M concepts: (M, N, COMPARISONS).
 
@@ -44,7 +61,7 @@ def compare(queries: Tensor, pair: Pair, weights: Tensor) -> Tensor:
     and how near the closest counter-example comes to that best one.
     """
     like, unlike = pair
-    cosines = (torch.cat(pair, 1) @ queries.T).float()
+    cosines = F.linear(torch.cat(pair, 1), queries).float()
     liked, unliked = cosines.split([like.shape[1], unlike.shape[1]], 1)
     mean, best = (weights[..., None] * liked).sum(1), liked.amax(1)
     length = (weights[..., None] * like).sum(1).norm(dim=-1, keepdim=True).clamp(min=1e-3)

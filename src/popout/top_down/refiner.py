@@ -37,7 +37,7 @@ def propose(survey: Survey, evidence: Evidence, setting: Setting, concept: int) 
     cosines = evidence.cosines[concept]
     shown = evidence.on_object[concept].sigmoid() * (4 * (cosines - cosines.max())).exp() + 1e-20
     peaks = _best(shown, shown >= F.max_pool2d(shown.view(1, *survey.shape), 3, 1, 1).flatten())
-    bond = 2 * (survey.likeness[0, peaks] - 1) + 3 * survey.likeness[1:, peaks].log().sum(0)
+    bond = 2 * (survey.cosines[peaks] - 1) + 3 * survey.binding[:, peaks].sum(0)
     mass = (shown / shown[peaks, None]).clamp(max=1) * bond.exp()
     mass = (mass - 0.1).clamp(min=0)
     mass, places = mass / mass.sum(1, keepdim=True).clamp(min=1e-6), cell_centres(*survey.shape, right.device)
@@ -79,7 +79,7 @@ class Refiner(nn.Module):
         seeds, xyxy, (rows, columns) = proposals.seeds, proposals.xyxy, survey.shape
         shown, cosines = evidence.on_object[concept].sigmoid(), evidence.cosines[concept]
         fit = (1 + 2.5 * (cosines - cosines[seeds, None])).clamp(0, 1.5)
-        fixed = torch.cat([torch.stack([shown.expand_as(fit), fit], 1), survey.likeness[:, seeds].transpose(0, 1)], 1)
+        fixed = torch.cat([torch.stack([shown.expand_as(fit), fit], 1), survey.likeness(seeds)], 1)
         of_seed = [evidence.box_right[concept, seeds] / 4, shown[seeds], 4 * (cosines[seeds] - cosines.max())]
         of_seed.append(evidence.known[concept].expand(len(seeds)))
         places, extent = cell_centres(rows, columns, xyxy.device)[seeds], xyxy.new_tensor([columns, rows])
