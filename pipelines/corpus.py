@@ -8,7 +8,7 @@ from pipelines.settings import Settings
 from pipelines.stage import CACHE, DATA, DATASET
 from popout.bottom_up.saliency import SaliencyHead
 from popout.encoders.cache import CachedEncoder
-from popout.encoders.encoder import choose_device
+from popout.encoders.precision import choose_device
 from popout.encoders.weights import DINOV2
 from popout.errors import InputError
 from popout.indexing.studies import Studies

@@ -1,29 +1,40 @@
-"""Measure the model by the papers' protocols, through its public verbs, and draw some answers."""
+"""Measure the model by the papers' protocols, through its public verbs, beside the bundled one; draw some answers."""
 
+import json
+
+from pipelines.measuring import BASELINE, loss_curves, measure, protocol
 from pipelines.settings import Settings
 from pipelines.stage import DATA, DATASET, METRICS, output, run, write_json
 from popout.model import load
+from popout.training.card import comparison
 from popout.training.dataset import Dataset
-from popout.training.evaluation import draw_examples, evaluate
-from popout.training.ingest import ingest_whole
-from popout.training.protocol import Protocol
+from popout.training.evaluation import draw_examples
+from popout.training.ingest import ingest_plain
 from popout.training.tables import write_tables
 
 
 def main(settings: Settings) -> None:
     own, model, dataset = settings.evaluate, load(DATA / "model"), Dataset.load(DATASET)
-    protocols = {
-        split: Protocol.draw(dataset, split, own.exemplars, own.sets, own.max_images) for split in ("val", "test")
-    }
-    figures = {split: evaluate(model, protocol) for split, protocol in protocols.items() if protocol.images}
-    for split, measured in figures.items():
-        print(f"{split}:", ", ".join(f"{name} {value}" for name, value in measured.items()))
+    figures, bundled = measure(model, dataset, settings), json.loads(BASELINE.read_bytes())
+    bars = [
+        {"split": split, "figure": name, "model": which, "percent": value}
+        for which, measured in (("trained", figures), ("bundled", bundled))
+        for split, values in measured.items()
+        for name, value in values.items()
+    ]
+    points = [{"curve": name, "step": x, "loss": y} for name, curve in loss_curves(settings).items() for x, y in curve]
+    figures |= {f"bundled_{split}": values for split, values in bundled.items()}
+    print(comparison(figures))
     with output("report") as out:
-        draw_examples(model, protocols["val"], dataset.corpus(), out)  # MLflow compares only the top folder's files
+        # MLflow compares only the top folder's files.
+        draw_examples(model, protocol(dataset, "val", settings), dataset.corpus(), out)
         for folder in sorted(own.benchmarks.glob("*/")) if model.manifest.top_down else []:
             figures |= write_tables(
-                model, dataset, ingest_whole(folder), own.synonyms, own.max_images, out / folder.name
+                model, dataset, ingest_plain(folder), own.synonyms, own.max_images, out / folder.name
             )
+    with output("plots") as out:
+        write_json(out / "figures.json", bars)
+        write_json(out / "losses.json", points)
     write_json(METRICS / "model.json", figures)
 
 

@@ -1,13 +1,12 @@
 """What a data set must meet, as Great Expectations suites over tables of its images and boxes."""
 
 import os
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from popout.training.dataset import MIN_CLASS_IMAGES, Dataset
+from popout.training.dataset import MIN_CLASS_IMAGES, Dataset, Intake
 
 os.environ["GX_ANALYTICS_ENABLED"] = "false"
 import great_expectations as gx
@@ -20,11 +19,19 @@ SPLITS = ("train", "val", "test", "corpus")
 @dataclass(frozen=True)
 class Verdict:
     counts: dict[str, int]
-    failures: list[str]
-    remarks: list[str]
+    failures: dict[str, list[str]]  # each with the files at fault
+    remarks: dict[str, list[str]]
 
 
-def check(dataset: Dataset, max_fault_share: float) -> Verdict:
+@dataclass(frozen=True)
+class _Rule:
+    fault: str  # what it means if the table misses the expectation
+    table: pd.DataFrame
+    expectation: Any
+    files: list[str]
+
+
+def check(dataset: Dataset, intake: Intake, max_fault_share: float) -> Verdict:
     records = dataset.records
     images = pd.DataFrame([(r.path, r.pixels, r.split) for r in records], columns=["path", "pixels", "split"])
     boxes = pd.DataFrame(
@@ -33,44 +40,41 @@ def check(dataset: Dataset, max_fault_share: float) -> Verdict:
     )
     clear = boxes[~boxes.difficult.astype(bool)]
     seen_in = clear[clear.split == "train"].groupby("label").path.nunique().reindex(boxes.label.unique(), fill_value=0)
-    items = pd.DataFrame({"sound": [True] * (len(images) + len(boxes)) + [False] * len(dataset.faults)})
     once_a_split = images[images.split != "corpus"].drop_duplicates(["pixels", "split"])
-
-    suite = {
-        f"more than {max_fault_share:.1%} of the images and boxes are faulty (validate.max_fault_share)": (
-            items,
-            expect.ExpectColumnValuesToBeInSet(column="sound", value_set=[True], mostly=1 - max_fault_share),
-        ),
-        "there are no images to train on": (
-            images[images.split.isin(["train", "corpus"])],
-            expect.ExpectTableRowCountToBeBetween(min_value=1),
-        ),
-        "some images are in more than one split": (once_a_split, expect.ExpectColumnValuesToBeUnique(column="pixels")),
-    }
-    if len(boxes):
-        suite |= {
-            "the validation split has no labelled objects": (
-                clear[clear.split == "val"],
-                expect.ExpectTableRowCountToBeBetween(min_value=1),
-            ),
-            f"no class is in {MIN_CLASS_IMAGES} or more training images": (
-                seen_in[seen_in >= MIN_CLASS_IMAGES].to_frame("images"),
-                expect.ExpectTableRowCountToBeBetween(min_value=1),
-            ),
-        }
-    failures = [f"FAILED: {meaning}" for meaning in _unmet(suite)]
-    twins = defaultdict(list)
-    for row in once_a_split[once_a_split.pixels.duplicated(keep=False)].itertuples():
-        twins[row.pixels].append(f"{row.path} ({row.split})")
-    remarks = [
-        *(f"the same pixels: {', '.join(paths)}" for paths in twins.values()),
-        *(f"left out: {fault}" for fault in dataset.faults),
-        *(
-            f"left out: class {label!r} is in {n} training images"
-            for label, n in seen_in.items()
-            if n < MIN_CLASS_IMAGES
+    twins = once_a_split[once_a_split.pixels.duplicated(keep=False)].groupby("pixels")
+    suite = [
+        _some("there are no images to train on", images[images.split.isin(["train", "corpus"])]),
+        *(_some(f"the folder gives a {split} split, but it is empty", images[:0]) for split in intake.empty_splits),
+        _Rule(
+            "some images are in more than one split",
+            once_a_split,
+            expect.ExpectColumnValuesToBeUnique(column="pixels"),
+            [", ".join(rows.path + " (" + rows.split + ")") for _, rows in twins],
         ),
     ]
+    if len(boxes):
+        suite += [
+            _some("the validation split has no labelled objects", clear[clear.split == "val"]),
+            _some(
+                f"no class is in {MIN_CLASS_IMAGES} or more training images",
+                seen_in[seen_in >= MIN_CLASS_IMAGES].to_frame("images"),
+            ),
+        ]
+    labelled = sum(record.instances is not None for record in records)
+    shares = [
+        _share("images can't be read", intake.unreadable, len(images), max_fault_share),
+        _share("images' labels are faulty", intake.labels, labelled, max_fault_share),
+        _share("boxes are impossible", intake.boxes, len(boxes), max_fault_share),
+    ]
+    failures = {rule.fault: rule.files for rule in _unmet(suite + [rule for rule in shares if rule.files])}
+    remarks = {
+        "Left out, as faulty": [file for rule in shares if rule.fault not in failures for file in rule.files],
+        "Left out, as near-duplicates of images in both train and val": intake.bridging,
+        "Classes left out, as too rare": [
+            f"{label!r} is in {n} training images" for label, n in seen_in.items() if n < MIN_CLASS_IMAGES
+        ],
+        "Near-duplicates in several splits, which flatter the figures": list(map(", ".join, intake.near_duplicates)),
+    }
     counts = {f"{split}_images": int((images.split == split).sum()) for split in SPLITS} | {
         "boxes": len(boxes),
         "classes": len(seen_in),
@@ -78,10 +82,24 @@ def check(dataset: Dataset, max_fault_share: float) -> Verdict:
         "unlabelled_images": sum(record.instances is None for record in records),
         "faults": len(dataset.faults),
     }
-    return Verdict(counts, failures, remarks)
+    return Verdict(counts, failures, {heading: items for heading, items in remarks.items() if items})
 
 
-def _unmet(suite: dict[str, tuple[Any, Any]]) -> list[str]:
+def _some(fault: str, table: pd.DataFrame) -> _Rule:
+    return _Rule(fault, table, expect.ExpectTableRowCountToBeBetween(min_value=1), [])
+
+
+def _share(fault: str, faulty: list[str], sound: int, most: float) -> _Rule:
+    """Each kind has its own share, or many sound boxes would hide a heap of unreadable images."""
+    return _Rule(
+        f"{len(faulty)} of {len(faulty) + sound} {fault}; validate.max_fault_share allows {most:.1%}",
+        pd.DataFrame({"sound": [True] * sound + [False] * len(faulty)}),
+        expect.ExpectColumnValuesToBeInSet(column="sound", value_set=[True], mostly=1 - most),
+        faulty,
+    )
+
+
+def _unmet(suite: list[_Rule]) -> list[_Rule]:
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     tables = (
@@ -90,7 +108,5 @@ def _unmet(suite: dict[str, tuple[Any, Any]]) -> list[str]:
         .add_batch_definition_whole_dataframe("all")
     )
     return [
-        meaning
-        for meaning, (table, expectation) in suite.items()
-        if not tables.get_batch({"dataframe": table}).validate(expectation).success
+        rule for rule in suite if not tables.get_batch({"dataframe": rule.table}).validate(rule.expectation).success
     ]

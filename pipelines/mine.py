@@ -5,7 +5,7 @@ from pathlib import Path
 from pipelines.settings import Settings
 from pipelines.stage import CACHE, DATA, DATASET, build
 from popout.encoders.cache import CachedEncoder
-from popout.encoders.encoder import choose_device
+from popout.encoders.precision import choose_device
 from popout.encoders.weights import DINOV2
 from popout.training.crops import encode_crops
 from popout.training.dataset import Dataset

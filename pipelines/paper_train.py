@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pipelines.settings import Settings
 from pipelines.stage import CACHE, CURVES, DATASET, build, write_json
-from popout.encoders.encoder import choose_device
+from popout.encoders.precision import choose_device
 from popout.loop import Curves
 from popout.training.dataset import Dataset
 from popout.training.paper.batches import Batches

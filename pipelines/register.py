@@ -5,40 +5,60 @@ them, and a lost database is rebuilt without training.
 """
 
 import json
+import os
 import shutil
+import subprocess
 
+from pipelines.measuring import loss_curves, protocol
 from pipelines.settings import Settings
-from pipelines.stage import CURVES, DATA, DATASET, METRICS, output, run, write_json
-from popout.loop import Curves
+from pipelines.stage import DATA, DATASET, METRICS, output, run, write_json
+from popout.encoders.precision import choose_device, choose_precision
 from popout.model import load
-from popout.registry import fetch
+from popout.registry import DATABASE, fetch
 from popout.training.dataset import Dataset
 from popout.training.evaluation import evaluate
-from popout.training.protocol import Protocol
-from popout.training.tracking import Tracker, Trial, flatten
+from popout.training.tracking import Tracker
+from popout.training.trial import Trial, code_sha256, flatten
+
+CODE = ("src", "pipelines", "dvc.yaml")
+
+
+def _commit() -> str:
+    """Of the checkout, and whether its code has changed since. Parameters are recorded apart."""
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(["git", *arguments], capture_output=True, text=True).stdout.strip()
+
+    commit = git("rev-parse", "--verify", "HEAD") if shutil.which("git") else ""
+    return commit + "-dirty" * bool(git("status", "--porcelain", "--", *CODE)) if commit else "none"
 
 
 def main(settings: Settings) -> None:
-    own, dataset = settings.evaluate, Dataset.load(DATASET)
-    protocol = Protocol.draw(dataset, "val", own.exemplars, own.sets, own.max_images)
-    curves: Curves = {}
-    for folder in ("networks",) if settings.method == "paper" else ("discovery", "association", "background"):
-        curves |= json.loads((DATA / folder / CURVES).read_bytes())
+    # A queued experiment runs in a temporary copy, which DVC deletes. DVC_ROOT is the real checkout.
+    if root := os.environ.get("DVC_ROOT"):
+        os.environ["MLFLOW_TRACKING_URI"] = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{root}/{DATABASE}"
+    dataset = Dataset.load(DATASET)
+    asked = protocol(dataset, "val", settings)
     trial = Trial(
         name=f"popout-{dataset.name}-{settings.method}",
-        model=DATA / "model",
         parameters=flatten(settings.model_dump(mode="json", by_alias=True)),
-        data_sha256=dataset.fingerprint(),
-        protocol_sha256=protocol.fingerprint(),
+        origin={
+            "data_sha256": dataset.fingerprint(),
+            "protocol_sha256": asked.fingerprint(),
+            "git_commit": _commit(),
+            "code_sha256": code_sha256(),
+            "precision": str(choose_precision(choose_device("auto"))),
+        },
+        counts=json.loads((METRICS / "data.json").read_bytes()),
         figures=json.loads((METRICS / "model.json").read_bytes()),
-        curves=curves,
-        report=DATA / "report",
+        curves=loss_curves(settings),
     )
-    outcome = Tracker().register(trial, measure=lambda uri: evaluate(load(uri), protocol))
+    outcome = Tracker().register(trial, DATA / "model", DATA / "report", lambda uri: evaluate(load(uri), asked))
     print(f"{trial.name} version {outcome.version} is @{outcome.alias}: {outcome.reason}")
     with output("champion") as out:
         shutil.copytree(fetch(f"models:/{trial.name}@champion"), out, dirs_exist_ok=True)
-    write_json(METRICS / "registration.json", {"name": trial.name, "data_sha256": trial.data_sha256, **vars(outcome)})
+    data = {"data_sha256": trial.origin["data_sha256"]}
+    write_json(METRICS / "registration.json", {"name": trial.name, **data, **vars(outcome)})
 
 
 if __name__ == "__main__":

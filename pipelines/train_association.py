@@ -6,7 +6,7 @@ from safetensors.torch import load_file, save_file
 
 from pipelines.settings import Settings
 from pipelines.stage import CURVES, DATA, WEIGHTS, build, write_json
-from popout.encoders.encoder import choose_device
+from popout.encoders.precision import choose_device
 from popout.loop import seeded
 from popout.manifest import TOP_DOWN_FILE
 from popout.top_down.heads import TopDown

@@ -6,7 +6,7 @@ from safetensors.torch import load_file, save_file
 
 from pipelines.settings import Settings
 from pipelines.stage import CURVES, DATA, DATASET, WEIGHTS, build, write_json
-from popout.encoders.encoder import choose_device
+from popout.encoders.precision import choose_device
 from popout.loop import seeded
 from popout.top_down.heads import TopDown
 from popout.training.background_stage import train_background, train_boxes

@@ -1,26 +1,38 @@
 """The gate: every later stage reads the copy of the data set that only a pass here writes."""
 
+import json
+
 from pipelines.expectations import check
 from pipelines.settings import Settings
 from pipelines.stage import DATA, DATASET, METRICS, run, write_json
 from popout.errors import InputError
 from popout.files import write_whole
 from popout.report import printable
-from popout.training.dataset import Dataset
+from popout.training.dataset import Dataset, Intake
 
 REPORT = DATA / "gate.txt"
-SHOWN = 10
+SHOWN = 5  # files under each heading
+
+
+def _lines(sections: dict[str, list[str]], prefix: str, most: int | None = None) -> list[str]:
+    lines = []
+    for heading, items in sections.items():
+        shown = items[:most]
+        lines += [f"{prefix}{heading}", *(f"  {item}" for item in shown)]
+        lines += [f"  ... and {len(items) - len(shown)} more"] * (len(items) > len(shown))
+    return [printable(line) for line in lines]
 
 
 def main(settings: Settings) -> None:
-    dataset = Dataset.load(DATA / "ingested.json")
-    verdict = check(dataset, settings.gate.max_fault_share)
+    dataset, intake = Dataset.load(DATA / "ingested.json"), Intake(**json.loads((DATA / "intake.json").read_bytes()))
+    verdict = check(dataset, intake, settings.gate.max_fault_share)
     counts = [f"{name}: {count}" for name, count in verdict.counts.items()]
-    lines = [printable(line) for line in (*verdict.failures, *verdict.remarks)]
-    write_whole(REPORT, "\n".join([*counts, *lines, ""]).encode())
-    print(", ".join(counts), *lines[:SHOWN], *[f"... and more in {REPORT}"] * (len(lines) > SHOWN), sep="\n")
+    title = f"The data set {dataset.name} {'failed' if verdict.failures else 'passed'} its gate"
+    whole = [title, "", *counts, "", *_lines(verdict.failures, "FAILED: "), *_lines(verdict.remarks, ""), ""]
+    write_whole(REPORT, "\n".join(whole).encode())
+    print(", ".join(counts), *_lines(verdict.remarks, "", SHOWN), sep="\n", flush=True)
     if verdict.failures:
-        raise InputError(f"the data set failed its gate; {REPORT} lists every fault")
+        raise InputError("\n".join([f"{title}; {REPORT} lists every fault.", *_lines(verdict.failures, "", SHOWN)]))
     write_json(METRICS / "data.json", verdict.counts)
     dataset.save(DATASET)
 

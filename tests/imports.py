@@ -14,12 +14,16 @@ def file_of(module):
 
 
 def imported_files(file):
-    """Imports inside functions are not followed, but for those by which a model opens its method."""
+    """Imports inside functions are not followed, but for those by which a model opens its method.
+
+    Nor are those of the settings, which only check the `paper` method's parameters.
+    """
     found, waiting = set(), [file]
     while waiting:
         if (file := waiting.pop()) and file not in found:
             found.add(file)
             tree = ast.parse(file.read_text())
             nodes = ast.walk(tree) if file.name == "model.py" else tree.body
-            waiting += [file_of(node.module) for node in nodes if isinstance(node, ast.ImportFrom)]
+            for node in (node for node in nodes if isinstance(node, ast.ImportFrom) and file.name != "settings.py"):
+                waiting += [file_of(node.module), *(file_of(f"{node.module}.{name.name}") for name in node.names)]
     return {str(file.relative_to(ROOT)) for file in found}

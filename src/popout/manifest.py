@@ -6,13 +6,14 @@ import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from popout.encoders.weights import Checkpoint, file_sha256
+from popout.encoders.weights import Checkpoint
 from popout.errors import ModelError
-from popout.files import write_whole
+from popout.files import file_sha256, write_whole
 
 FORMAT, VERSION = "popout-model", 2
 MANIFEST_FILE, TOP_DOWN_FILE, BOTTOM_UP_FILE = "manifest.json", "top_down.safetensors", "bottom_up.safetensors"
 CONSTANTS_FILE = "paper.json"  # all that the `paper` method's discovery half needs
+ORIGIN_FILE = "origin.txt"  # NAME/VERSION, beside a model that came from the registry
 BUNDLED, PAPER = Path(__file__).with_name("bundled"), Path(__file__).with_name("paper") / "within"
 
 
@@ -70,6 +71,12 @@ class Manifest:
             if not (folder / name).is_file() or file_sha256(folder / name) != sha256:
                 raise ModelError(f"{folder / name} is missing or damaged; copy or build the model again")
         return manifest
+
+
+def version_name(folder: Path, manifest: Manifest) -> str:
+    """The start of its fingerprint, after NAME/VERSION+ if it came from the registry."""
+    origin = folder / ORIGIN_FILE
+    return (f"{origin.read_text('utf-8')}+" if origin.exists() else "") + manifest.fingerprint[:12]
 
 
 def model_folder(source: str | os.PathLike[str] | None) -> Path:

@@ -5,7 +5,7 @@ import pytest
 
 import popout
 from popout.images import read_image
-from popout.training.ingest import ingest_whole
+from popout.training.ingest import ingest_plain
 from popout.training.sample import write_sample
 
 
@@ -14,7 +14,7 @@ def world(tmp_path_factory):
     """`images` to label, their true `records` by name, and `crops` of each class from other images."""
     root = tmp_path_factory.mktemp("world")
     write_sample(root / "voc", 20)
-    records = ingest_whole(root / "voc").records
+    records = ingest_plain(root / "voc").records
     (root / "images").mkdir()
     for record in records[:8]:
         shutil.copy(record.path, root / "images")

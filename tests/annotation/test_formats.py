@@ -16,7 +16,7 @@ from popout import InputError
 from popout.annotation.examples import read_examples
 from popout.annotation.outputs import WRITERS
 from popout.labels.export import Export, Label, Labelled, file_stems
-from popout.training.ingest import ingest
+from popout.training.ingest import ingest_plain
 
 NAMES = ["007", "no", "<a & 'é'>/\"b\""]
 FILES = ["a.jpg", "a.png", "sub/a.jpg", "sub/A.JPG", "<é> & @.1.png"]
@@ -38,7 +38,7 @@ def exported(format, root, files=FILES):
 @pytest.mark.parametrize("format", WRITERS)
 def test_our_own_reader_moves_no_box_and_mixes_up_no_image(format, tmp_path):
     out, expected = exported(format, tmp_path)
-    dataset = ingest("back", out, "auto", None, 0.2, True, [])
+    dataset = ingest_plain(out, keep_splits=True)
     assert sorted([(i.label, *np.round(i.xyxy, 3)) for i in r.instances] for r in dataset.records) == expected
     assert not dataset.faults and (format == "coco" or {r.split for r in dataset.records} == {"train", "val"})
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from popout import InputError
-from popout.training.ingest import ingest
+from popout.training.ingest import Splitting, ingest
 
 BOX = (10, 20, 60, 70)  # in a 100 x 80 image
 
@@ -20,9 +20,9 @@ def write(path, text):
     path.write_bytes(text.encode())
 
 
-def read(folder, **options):
-    options = {"val_share": 0.2, "keep_splits": True, "held_out": []} | options
-    dataset = ingest("test", folder, "auto", folder.parent / "corpus", **options)
+def read(folder, val_share=0.2, keep_splits=True, held_out=()):
+    splitting = Splitting(val_share, keep_splits)
+    dataset, _ = ingest("test", folder, "auto", folder.parent / "corpus", splitting, list(held_out))
     objects = {
         r.path.rpartition("/")[2]: r.instances
         and [(i.label, tuple(np.round(i.xyxy, 3)), i.difficult) for i in r.instances]
@@ -137,3 +137,13 @@ def test_two_formats_at_once_are_not_guessed_between(folder):
     write(folder / "classes.txt", "x")
     with pytest.raises(InputError, match="voc or yolo"):
         read(folder)
+
+
+def test_masks_beside_a_coco_set_are_not_images(folder):
+    for name in ("images/a.jpg", "images/b.png", "masks/a.png", "more/c.png"):
+        image(folder / name)
+    write(
+        folder / "a.json",
+        json.dumps({"images": [{"id": 1, "file_name": "a.jpg"}], "annotations": [], "categories": []}),
+    )
+    assert read(folder)[0] == {"a.jpg": [], "b.png": None, "c.png": None}

@@ -12,7 +12,7 @@ from popout import bookmark
 from popout.encoders.vit import MEAN, STD
 from popout.encoders.weights import RESNET, locate
 from popout.paper.networks import Layout, Network
-from popout.training.ingest import ingest_whole
+from popout.training.ingest import ingest_plain
 from popout.training.paper.batches import UNNAMED, Batches
 from popout.training.paper.stages import COMPARED, MAIN, train
 from popout.training.sample import write_sample
@@ -24,7 +24,7 @@ PRESETS, CPU = read_settings(ROOT / "params.yaml").paper_train, torch.device("cp
 @pytest.fixture(scope="module")
 def records(tmp_path_factory):
     write_sample(folder := tmp_path_factory.mktemp("sample") / "voc", 16)
-    return ingest_whole(folder).training()
+    return ingest_plain(folder).training()
 
 
 def tiny(preset, **changes):

@@ -1,42 +1,77 @@
-from dataclasses import replace
+"""From a folder to the gate's verdict."""
+
+import shutil
 
 import pytest
+from PIL import Image
 
 from pipelines.expectations import check
-from popout.labels.entry import Instance
-from popout.training.dataset import Dataset, Record
-
-RECORDS = [
-    Record(f"{i}.jpg", str(i), str(i), 9, 9, "val" if i < 10 else "train", [Instance("dog", (0, 0, 5, 5))])
-    for i in range(50)
-]
+from popout.training.ingest import Splitting, ingest
+from popout.training.sample import write_sample
 
 
-def verdict(records=RECORDS, faults=()):
-    return check(Dataset("test", records, list(faults), ["dog"], []), max_fault_share=0.02)
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory):
+    write_sample(folder := tmp_path_factory.mktemp("gate") / "set", 60)
+    return folder
 
 
-def test_a_few_faults_and_a_tiny_class_are_only_reported():
-    rare = replace(RECORDS[-1], instances=[Instance("yak", (0, 0, 5, 5))])
-    found = verdict([*RECORDS[:-1], rare], ["a.jpg is empty"])
-    assert not found.failures and "a.jpg" in found.remarks[0] and "'yak'" in found.remarks[1]
+@pytest.fixture
+def folder(sample, tmp_path):
+    return shutil.copytree(sample, tmp_path / "set")
 
 
-def test_a_folder_without_labels_passes():
-    found = verdict([replace(record, split="train", instances=None) for record in RECORDS])
-    assert not found.failures and found.counts["unlabelled_images"] == 50
+def verdict(folder):
+    return check(*ingest("test", folder, "auto", None, Splitting(0.2), []), max_fault_share=0.02)
+
+
+def edit(file, old, new):
+    file.write_text(file.read_text().replace(old, new, 1))
+
+
+def test_a_few_faults_a_tiny_class_and_a_near_duplicate_are_only_reported(folder):
+    (folder / "JPEGImages/0001.jpg").write_bytes(b"")
+    edit(folder / "Annotations/0002.xml", "<xmax>", "<xmax>99")
+    edit(folder / "Annotations/0003.xml", "<name>", "<name>rare ")
+    Image.open(folder / "JPEGImages/0004.jpg").save(folder / "JPEGImages/0005.jpg", quality=40)
+    found = verdict(folder)
+    assert not found.failures and found.counts["faults"] == 2
+    assert all(text in str(found.remarks) for text in ("0001.jpg", "0002.jpg", "'rare ", "0004.jpg (val)", "0005.jpg"))
+
+
+def test_a_folder_without_labels_passes(folder):
+    found = verdict(folder / "JPEGImages")
+    assert not found.failures and found.counts["unlabelled_images"] == 60
+
+
+def unreadable(folder):
+    for name in ("0001", "0002"):  # 3% of the images, though 1% of the images and boxes
+        (folder / f"JPEGImages/{name}.jpg").write_bytes(b"junk")
+
+
+def impossible(folder):
+    for number in range(5):
+        edit(folder / f"Annotations/000{number}.xml", "<xmin>", "<xmin>9999")
+
+
+def without_training_labels(folder):
+    for stem in (folder / "ImageSets/Main/train.txt").read_text().split():
+        (folder / f"Annotations/{stem}.xml").unlink()
 
 
 @pytest.mark.parametrize(
-    ("records", "faults", "reason"),
+    ("spoil", "fault", "file"),
     [
-        (RECORDS, ["x"] * 5, "faulty"),
-        (RECORDS[10:], [], "validation split"),
-        (RECORDS[:10], [], "no images to train on"),
-        (RECORDS[:12], [], "no class"),
-        ([*RECORDS, replace(RECORDS[0], path="copy.png", split="train")], [], "0.jpg (val), copy.png (train)"),
+        (unreadable, "2 of 60 images can't be read", "0002.jpg"),
+        (impossible, "boxes are impossible", "0003.jpg"),
+        (lambda f: [(f / f"Annotations/000{i}.xml").write_text("<") for i in (1, 2)], "labels are faulty", "0001.xml"),
+        (lambda f: (f / "ImageSets/Main/val.txt").write_text(""), "val split, but it is empty", ""),
+        (lambda f: (f / "ImageSets/Main/train.txt").write_text("gone\n"), "train split, but it is empty", ""),
+        (without_training_labels, "no class", ""),
+        (lambda f: shutil.copy(f / "JPEGImages/0000.jpg", f / "JPEGImages/0001.jpg"), "more than one split", "0001"),
     ],
 )
-def test_the_gate_stops(records, faults, reason):
-    found = verdict(records, faults)
-    assert found.failures and reason in " ".join(found.failures + found.remarks)
+def test_the_gate_stops_and_names_the_files(folder, spoil, fault, file):
+    spoil(folder)
+    found, files = next(iter(verdict(folder).failures.items()))
+    assert fault in found and file in str(files)

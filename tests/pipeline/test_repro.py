@@ -1,22 +1,23 @@
 """The real pipeline, with DVC and MLflow, on a small sample."""
 
 import json
+import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import yaml
 from mlflow import MlflowClient
-from requests import Session
 
 import popout
 from pipelines.workspace import CHECKOUT, environment, prepare
 from popout.indexing.adapt import adapt
 from popout.manifest import Manifest
-from popout.result import png_bytes
-from popout.serving.archives import archived_manifests
+from popout.serving.archives import unpack_model
 from popout.serving.launcher import serving
 from popout.training.sample import write_sample
 
@@ -37,13 +38,39 @@ def run(workspace, *command):
     return done.stdout
 
 
-def stages_run(workspace, changes):
+def as_checkout(workspace, changes):
     prepare(workspace, changes)
-    return re.findall(r"Running stage '(\w+)'", run(workspace, "dvc", "repro"))
+    for name in (
+        ".dvc/config",
+        ".dvc/.gitignore",
+        ".gitignore",
+        "data/corpus/.gitignore",
+        "data/benchmarks/.gitignore",
+    ):
+        shutil.copy(CHECKOUT / name, workspace / name)
+
+
+def stages_run(workspace, *arguments):
+    return re.findall(r"Running stage '(\w+)'", run(workspace, "dvc", *arguments))
+
+
+def commit(workspace):
+    run(workspace, "git", "add", "--all")
+    run(workspace, "git", "commit", "--message", "Test")
+
+
+def packed(workspace):
+    endpoints = unpack_model(workspace / "data/archives", workspace / "out")
+    return sorted(endpoints), Manifest.read(workspace / "out")
+
+
+def aliases(workspace):
+    return {alias: int(number) for alias, number in registry(workspace).get_registered_model(NAME).aliases.items()}
 
 
 def registry(workspace):
-    return MlflowClient(f"sqlite:///{workspace}/mlflow.db")
+    copy = shutil.copy(workspace / "mlflow.db", workspace / f"mlflow.db-{time.time_ns()}")  # MLflow keeps files open
+    return MlflowClient(f"sqlite:///{copy}")
 
 
 def metrics(workspace, name):
@@ -54,7 +81,7 @@ def metrics(workspace, name):
 def workspace(tmp_path_factory):
     """Built by `mlflow run`. The tests below go on from one another's state."""
     folder = tmp_path_factory.mktemp("pipeline")
-    prepare(folder, SMALL)
+    as_checkout(folder, SMALL)
     for name in ("Makefile", "pyproject.toml", "constraints.txt"):
         shutil.copy2(CHECKOUT / name, folder)
     (folder / ".venv").mkdir()
@@ -62,6 +89,9 @@ def workspace(tmp_path_factory):
     (folder / ".venv/bin").mkdir()
     (folder / ".venv/bin/dvc").symlink_to(shutil.which("dvc", path=environment(folder)["PATH"]))
     write_sample(folder / "data/benchmarks/again", 6)
+    for arguments in (["init"], ["config", "user.name", "Test"], ["config", "user.email", "test@example.com"]):
+        run(folder, "git", *arguments)
+    commit(folder)
     run(folder, "mlflow", "run", ".", "--env-manager", "local")
     return folder
 
@@ -75,14 +105,14 @@ def test_one_run_holds_parameters_curves_figures_and_pictures(workspace):
     assert recorded.data.params["train_association.epochs"] == "2.0" and "mlflow.parentRunId" in recorded.data.tags
     assert len(client.get_metric_history(recorded.info.run_id, "loss/background/presence")) > 3
     assert "find_0.png" in [file.path for file in client.list_artifacts(recorded.info.run_id)]
+    assert recorded.data.metrics["bundled_val/box_ap50"] == metrics(workspace, "model")["bundled_val"]["box_ap50"] > 50
+    assert recorded.data.tags["git_commit"] == run(workspace, "git", "rev-parse", "HEAD").strip()
     assert not list((workspace / "mlruns").rglob("*.pkl"))
 
 
 def test_what_was_built_is_what_is_registered_and_packed(workspace):
     built = Manifest.read(workspace / "data/model")
-    assert archived_manifests(workspace / "data/archives") == dict.fromkeys(
-        ("identify", "localise", "proposals", "saliency"), built
-    )
+    assert packed(workspace) == (["identify", "localise", "proposals", "saliency"], built)
     script = f"""
 import json, mlflow, popout
 model, image = popout.load("models:/{NAME}@champion"), open("data/sample/JPEGImages/0000.jpg", "rb").read()
@@ -106,17 +136,53 @@ def test_benchmarks_get_the_papers_tables(workspace):
 
 
 def test_a_second_run_does_nothing(workspace):
-    assert stages_run(workspace, SMALL) == []
+    assert stages_run(workspace, "repro") == []
 
 
-def test_a_worse_model_reruns_only_what_follows_and_stays_challenger(workspace):
+def test_outputs_come_back_from_a_remote(workspace, tmp_path):
+    built = packed(workspace)
+    run(workspace, "dvc", "remote", "add", "--local", "--default", "shelf", tmp_path)
+    run(workspace, "dvc", "push")
+    for name in (".dvc/cache", "data/model", "data/archives", "data/features"):
+        shutil.rmtree(workspace / name)
+    run(workspace, "dvc", "pull")
+    assert packed(workspace) == built and json.loads(run(workspace, "dvc", "status", "--json")) == {}
+
+
+def test_a_killed_stage_leaves_nothing_and_then_gives_the_same_weights(workspace):
+    with (workspace / "pipelines/train_association.py").open("a") as source:
+        source.write("# changed\n")
+    options = {"cwd": workspace, "env": environment(workspace, workspace), "start_new_session": True}
+    with subprocess.Popen(["dvc", "repro"], **options) as process:
+        while not (workspace / "data/.association.partial").exists() and process.poll() is None:
+            time.sleep(0.02)
+        os.killpg(process.pid, signal.SIGKILL)
+    assert not (workspace / "data/association").exists()
+    assert stages_run(workspace, "repro") == ["train_association"]  # or its output changed, and more would follow
+
+
+def test_a_worse_experiment_reruns_only_what_follows_and_stays_challenger(workspace):
     champion = Manifest.read(workspace / "data/champion")
     shutil.rmtree(workspace / "data/benchmarks/again")
-    ruined = SMALL | {"train_background": {"epochs": 1, "box_epochs": 1, "learning_rate": 0.1}}
-    assert stages_run(workspace, ruined) == ["train_background", "assemble", "evaluate", "register"]
-    aliases = registry(workspace).get_registered_model(NAME).aliases
-    assert {alias: int(number) for alias, number in aliases.items()} == {"champion": 1, "challenger": 2}
+    commit(workspace)
+    ran = stages_run(workspace, "exp", "run", "--set-param", "train_background.learning_rate=0.1")
+    assert ran == ["train_background", "assemble", "evaluate", "register"]
+    assert aliases(workspace) == {"champion": 1, "challenger": 2}
     assert Manifest.read(workspace / "data/champion") == champion != Manifest.read(workspace / "data/model")
+    changes = json.loads(run(workspace, "dvc", "metrics", "diff", "--json"))["metrics/model.json"]
+    assert changes["val.box_ap50"]["diff"] < 0
+    run(workspace, "dvc", "plots", "diff")
+    page = (workspace / "dvc_plots/index.html").read_text()
+    assert all(text in page for text in ("background/presence", "box_ap50", '"HEAD"', '"workspace"'))
+
+
+def test_a_deleted_database_is_rebuilt_with_its_champion(workspace):
+    champion, tags = Manifest.read(workspace / "data/champion"), registry(workspace).get_model_version(NAME, 2).tags
+    (workspace / "mlflow.db").unlink()
+    shutil.rmtree(workspace / "mlruns")
+    assert re.findall(r"Running stage '(\w+)'", run(workspace, "make", "register")) == ["register", "package"]
+    assert aliases(workspace) == {"champion": 1, "challenger": 2} and packed(workspace)[1] == champion
+    assert registry(workspace).get_model_version(NAME, 2).tags == tags
 
 
 def test_bare_images_build_the_same_discovery_half(workspace, park):
@@ -124,10 +190,11 @@ def test_bare_images_build_the_same_discovery_half(workspace, park):
     (workspace / "Bare Images").mkdir()
     for stem in (workspace / "data/sample/ImageSets/Main/train.txt").read_text().split():
         shutil.copy(workspace / f"data/sample/JPEGImages/{stem}.jpg", workspace / f"Bare Images/{stem[::-1]}.jpg")
-    stages_run(workspace, SMALL | {"ingest": {"folder": "Bare Images"}})
+    as_checkout(workspace, SMALL | {"ingest": {"folder": "Bare Images"}})
+    stages_run(workspace, "repro")
     assert Manifest.read(workspace / "data/model").files == {k: v for k, v in labelled.items() if "top_down" not in k}
     assert metrics(workspace, "registration")["name"] == "popout-bare-images-fast"
-    assert list(archived_manifests(workspace / "data/archives")) == ["proposals", "saliency"]
+    assert packed(workspace)[0] == ["proposals", "saliency"]
     with pytest.raises(popout.ModelError, match="only discover"):
         popout.load(workspace / "data/model").concept([park])
 
@@ -140,7 +207,8 @@ def test_the_index_command_builds_the_same_discovery_half(workspace, tmp_path):
 def test_the_paper_method_is_built_and_compared_under_the_same_names(workspace, park, cat):
     paper = yaml.safe_load((CHECKOUT / "params.yaml").read_text())["paper_train"]["short"]
     changes = {"method": "paper", "paper_train": {"short": paper | {"steps": [60, 10], "layers": 1, "side": 16}}}
-    stages_run(workspace, SMALL | changes)
+    as_checkout(workspace, SMALL | changes)
+    stages_run(workspace, "repro")
     client = registry(workspace)
     ours, fast = (
         client.get_run(client.get_model_version_by_alias(name, "champion").run_id).data.metrics
@@ -148,12 +216,8 @@ def test_the_paper_method_is_built_and_compared_under_the_same_names(workspace, 
     )
     assert {name for name in fast if name.startswith("val/")} <= ours.keys() and "loss/unified_4_windows/same" in ours
     model = popout.load(workspace / "data/champion")
-    with serving(workspace / "data/archives", workspace / "server", 0, packed=True) as server, Session() as session:
-        session.trust_env, session.headers["Authorization"] = False, f"Bearer {server.key}"
-        image, like = {"image": png_bytes(park)}, {"exemplar_0": png_bytes(cat.like[0].crop.rgb)}
-        for endpoint, fields, found in (
-            ("localise", like, model.find(park, cat)),
-            ("proposals", {}, model.discover(park)),
-        ):
-            reply = session.post(f"{server.url}/predictions/{endpoint}", files=image | fields, timeout=60)
-            assert reply.json() == {"image": "image", **found.to_dict()}
+    with serving(workspace / "data/archives", workspace / "server", 0, packed=True) as server:
+        remote, named = popout.Client(server.url, server.key), {"image": "image", "model": server.version}
+        assert server.version == f"popout-sample-paper/1+{model.manifest.fingerprint[:12]}"
+        assert remote.find(park, cat.like[0].crop.rgb) == named | model.find(park, cat).to_dict()
+        assert remote.discover(park) == named | model.discover(park).to_dict()

@@ -34,7 +34,7 @@ def _read(folder: Path, files: list[Path], by_name: dict[str, list[Path]], copie
     labels, listed = Labels(), {}
     for file in files:
         split = split_named_in(re.split(r"[\W_]+", str(file.relative_to(folder))))
-        for name, instances in _read_file(file, labels.faults):
+        for name, instances in _read_file(file, split, labels):
             fitting = [image for image in by_name[name.name] if image.parts[-len(name.parts) :] == name.parts]
             beside = [image for image in fitting if image == file.parent / name]
             images = beside or fitting or by_name[name.name]
@@ -50,7 +50,7 @@ def _read(folder: Path, files: list[Path], by_name: dict[str, list[Path]], copie
     return labels
 
 
-def _read_file(file: Path, faults: list[str]) -> list[tuple[PurePosixPath, list[Instance]]]:
+def _read_file(file: Path, split: str | None, labels: Labels) -> list[tuple[PurePosixPath, list[Instance]]]:
     try:
         coco = json.loads(file.read_bytes())
         if not isinstance(coco, dict) or not {"images", "annotations"} & coco.keys():
@@ -60,7 +60,7 @@ def _read_file(file: Path, faults: list[str]) -> list[tuple[PurePosixPath, list[
             str(image["id"]): (PurePosixPath(image["file_name"].replace("\\", "/")), []) for image in coco["images"]
         }
         notes = list(coco["annotations"])
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{file} is not a COCO file: {_reason(error)}") from error
     if len(images) < len(coco["images"]):
         raise InputError(f"{file} gives several images one id, so their boxes can't be told apart")
@@ -70,8 +70,10 @@ def _read_file(file: Path, faults: list[str]) -> list[tuple[PurePosixPath, list[
             crowd = bool(int(note.get("iscrowd") or 0))
             instance = Instance(names[str(note["category_id"])], (x, y, x + width, y + height), crowd)
             images[str(note["image_id"])][1].append(instance)
-        except (ValueError, KeyError, TypeError) as error:
-            faults.append(f"{file}: annotation {number}: {_reason(error)}")
+        except (ValueError, KeyError, TypeError, OverflowError) as error:
+            labels.faults.append(f"{file}: annotation {number}: {_reason(error)}")
+            labels.box_faults.add(labels.faults[-1])
+    labels.splits |= {split} if split else set()
     return list(images.values())
 
 

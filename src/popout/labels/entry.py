@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from popout.limits import BOX_SLACK
+
 SPLIT_NAMES = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-SLACK = 2  # pixels that a box may reach outside its image
 
 Box = tuple[float, float, float, float]
 
@@ -35,6 +36,8 @@ class Entry:
 class Labels:
     entries: list[Entry] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # each names its file; what it describes was left out
+    box_faults: set[str] = field(default_factory=set)  # those of them that cost only one box
+    splits: set[str] = field(default_factory=set)  # that the folder gives, even if with no image
 
 
 def whole_pixels(box: Box) -> tuple[int, int, int, int]:
@@ -55,7 +58,9 @@ def in_pixels(entry: Entry, width: int, height: int, faults: list[str]) -> list[
         box = [value * (size if entry.relative else 1) for value, size in zip(instance.xyxy, sizes, strict=True)]
         x0, y0, x1, y1 = (min(max(value, 0), size) for value, size in zip(box, sizes, strict=True))
         where = f"{entry.image}: the box {','.join(f'{value:g}' for value in box)} of {instance.label!r}"
-        if not all(math.isfinite(v) and -SLACK <= v <= size + SLACK for v, size in zip(box, sizes, strict=True)):
+        if not all(
+            math.isfinite(v) and -BOX_SLACK <= v <= size + BOX_SLACK for v, size in zip(box, sizes, strict=True)
+        ):
             faults.append(f"{where} reaches outside the {width} x {height} image")
         elif x1 <= x0 or y1 <= y0:
             faults.append(f"{where} is reversed or has no area")

@@ -33,7 +33,15 @@ def read_labels(folder: Path, format: str = "auto") -> Labels:
     labels = READERS[found[0] if found else "none"](folder, ())
     if not labels.entries:
         raise InputError(f"there are no images in {folder}")
+    labels.entries = _without_masks(labels.entries)
     return labels
+
+
+def _without_masks(entries: list[Entry]) -> list[Entry]:
+    """A PNG named after a labelled image, in a folder where nothing is labelled, is that image's mask."""
+    labelled = [entry.image for entry in entries if entry.instances is not None]
+    stems, folders = {image.stem for image in labelled}, {image.parent for image in labelled}
+    return [e for e in entries if e.image.parent in folders or e.image.suffix != ".png" or e.image.stem not in stems]
 
 
 def formats_in(folder: Path) -> list[str]:

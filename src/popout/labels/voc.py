@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
+from popout.errors import InputError
 from popout.files import write_whole
 from popout.folders import images_in
 from popout.labels.entry import Entry, Instance, Labels, images_by, whole_pixels
@@ -26,7 +27,9 @@ def read_voc(folder: Path, elsewhere: Sequence[Path] = ()) -> Labels:
             instances[images[0]] = [_instance(node) for node in ElementTree.parse(file).findall("object")]
         except (ElementTree.ParseError, ValueError, LookupError) as error:
             labels.faults.append(f"{file}: {error}")
-    splits = _splits(folder / "ImageSets" / "Main")
+    lists = {split: folder / f"ImageSets/Main/{split}.txt" for split in ("train", "val", "test")}
+    labels.splits = {split for split, file in lists.items() if file.is_file()}
+    splits = {stem: split for split, file in lists.items() if split in labels.splits for stem in _stems(file)}
     for stem, images in by_stem.items():
         labels.entries += [Entry(image, instances.get(image), splits.get(stem)) for image in images]
     return labels
@@ -45,12 +48,11 @@ def _instance(node: ElementTree.Element) -> Instance:
     return Instance(text("name"), (max(x0 - 1, 0), max(y0 - 1, 0), x1, y1), difficult)  # VOC counts from 1
 
 
-def _splits(folder: Path) -> dict[str, str]:
-    splits: dict[str, str] = {}
-    for split in ("train", "val", "test"):
-        if (file := folder / f"{split}.txt").is_file():
-            splits |= dict.fromkeys((line.strip() for line in file.read_text("utf-8-sig").splitlines()), split)
-    return splits
+def _stems(file: Path) -> list[str]:
+    try:
+        return [line.strip() for line in file.read_text("utf-8-sig").splitlines()]
+    except UnicodeError:
+        raise InputError(f"{file} is not UTF-8 text; save it as that") from None
 
 
 def write_voc(export: Export) -> None:

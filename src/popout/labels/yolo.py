@@ -39,6 +39,8 @@ def read_yolo(folder: Path, elsewhere: Sequence[Path] = ()) -> Labels:
         mirrored = folder.joinpath(*("labels" if part == "images" else part for part in parts))
         files = (file for file in (mirrored.with_suffix(".txt"), image.with_suffix(".txt")) if file.is_file())
         add(image, next(files, None), split_named_in(parts[:-1]))
+    folders = [*folder.glob("images/*/"), *(images.parent for images in folder.glob("*/images/"))]
+    labels.splits = {split for named in folders if (split := split_named_in([named.name]))}
     by_stem = images_by(lambda image: image.stem, (), elsewhere)
     for file in sorted(set(folder.rglob("[!.]*.txt")) - used):
         for image in by_stem[file.stem]:
@@ -70,7 +72,7 @@ def _class_names(folder: Path) -> dict[float, str]:
         names = text.strip().splitlines() if file.suffix == ".txt" else yaml.load(text, yaml.BaseLoader)["names"]
         numbered = enumerate(names) if isinstance(names, list) else names.items()
         return {float(number): name.strip() for number, name in numbered if name.strip()}
-    except (yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(
             f"{file} must give the class names, in YAML as a list or map under `names`: {error}"
         ) from error

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from popout.box_head import cover, paired_iou
-from popout.encoders.encoder import mixed_precision
+from popout.encoders.precision import mixed_precision
 from popout.loop import Curves, optimise
 from popout.top_down.detector import Evidence, Survey
 from popout.top_down.heads import TopDown

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from popout.box_head import BoxHead, generalised_iou
-from popout.encoders.encoder import mixed_precision
 from popout.encoders.grid import Features
+from popout.encoders.precision import mixed_precision
 from popout.loop import Curves, optimise
 
 SCENES, ASKED = 4, 64  # a step's scenes, and the cells asked in each

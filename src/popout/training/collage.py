@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from popout.boxes import area, intersection
-from popout.encoders.weights import file_sha256
+from popout.files import file_sha256
 from popout.images import read_image
 from popout.labels.entry import Instance, whole_pixels
 from popout.progress import track

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from popout.errors import InputError
@@ -23,6 +23,18 @@ class Record:
     split: str  # train, val, test, or corpus for an image that only discovery sees
     instances: list[Instance] | None  # None if unlabelled
     mask: str | None = None  # a picture of class numbers, for evaluation only
+
+
+@dataclass
+class Intake:
+    """What reading a data set turned up, for the gate to judge. Each item names its files."""
+
+    unreadable: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)  # faults of a whole image's labels
+    boxes: list[str] = field(default_factory=list)
+    empty_splits: list[str] = field(default_factory=list)  # given, but with no image
+    near_duplicates: list[list[str]] = field(default_factory=list)  # groups that lie in several splits
+    bridging: list[str] = field(default_factory=list)  # new images, left out for being near-duplicates of both sides
 
 
 @dataclass(frozen=True)

@@ -116,11 +116,14 @@ def observe(model: Model, protocol: Protocol, discovery: Discovery | None = None
         scene, classes = model.encode(record.path), np.asarray(Image.open(record.mask)) if record.mask else None
         fair = [search for search in searches if not search.asked.came_from(record)]
         _identify(model, scene, record, fair)
-        for search in fair:
-            true, difficult = truth(record, search.asked.label)
-            if not (len(true) and difficult.all()):
-                mask = None if classes is None else classes == 1 + protocol.mask_classes.index(search.asked.label)
-                search.add(model.find(scene, search.concept, LOW_THRESHOLD), true, difficult, mask)
+        truths = [(search, *truth(record, search.asked.label)) for search in fair]
+        truths = [
+            (search, true, difficult) for search, true, difficult in truths if not (len(true) and difficult.all())
+        ]
+        answers = model.find_each(scene, [search.concept for search, _, _ in truths], LOW_THRESHOLD)
+        for search, true, difficult in truths:
+            mask = None if classes is None else classes == 1 + protocol.mask_classes.index(search.asked.label)
+            search.add(answers.pop(0), true, difficult, mask)  # popped, so that its full-size map is freed
         if discovery:
             discovery.add(model.discover(scene, max(RECALL_AT), 0), record, classes)
     return searches

@@ -16,7 +16,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 from torch.nn import functional as F
 
-from popout.encoders.encoder import mixed_precision
+from popout.encoders.precision import mixed_precision
 from popout.labels.entry import Instance
 from popout.progress import track
 from popout.prototypes import cluster

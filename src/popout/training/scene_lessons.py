@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from popout.box_head import cover
-from popout.encoders.encoder import mixed_precision
 from popout.encoders.grid import Features
+from popout.encoders.precision import mixed_precision
 from popout.progress import track
 from popout.top_down.association import Association
 from popout.top_down.kinds import KINDS

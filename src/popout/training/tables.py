@@ -2,28 +2,29 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from popout.boxes import area
-from popout.concept import MAX_EXEMPLARS
+from popout.limits import MAX_EXEMPLARS
 from popout.model import Model
 from popout.progress import track
+from popout.scene import Scene
+from popout.training.card import table
 from popout.training.dataset import Dataset, Record
 from popout.training.evaluation import Search, mean_figures, observe, percent
 from popout.training.metrics import Tally
 from popout.training.protocol import ExemplarSet, Protocol, cropped, draw_sets, some_images
 from popout.training.reliability import plot_reliability
+from popout.training.trial import Figures
 
 USUAL = 4
 COUNTS = {"seen": (1, 2, 3, 4, 8, 16), "unseen": (1, 2, 3, 4)}
 LEAST_IMAGES = 10  # that must show an unseen class: its exemplars come from among them
 MIN_OBJECT = 32**2  # pixels; smaller objects of unseen classes count as difficult, as COCO sets them apart
-
-Figures = dict[str, float]
 
 
 def write_tables(
@@ -81,7 +82,10 @@ def common_classes(records: list[Record]) -> set[str]:
 
 def _with_look_alikes(model: Model, sets: list[ExemplarSet]) -> list[ExemplarSet]:
     """Each set, with the other set that `identify` most mistakes for it as its counter-examples."""
-    crops = [[model.encode(crop) for crop in cropped(asked.like)] for asked in sets]
+    crops = [
+        [scene for scene in model.encode_many(cropped(asked.like), crops=True) if isinstance(scene, Scene)]
+        for asked in sets
+    ]
     paired = []
     for i, asked in enumerate(sets):
         concept = asked.concept(model)
@@ -112,9 +116,4 @@ def _by_stage(model: Model, searches: list[Search], images: list[Record]) -> dic
 def markdown(rows: Iterable[tuple[str, Figures]]) -> str:
     rows = list(rows)
     names = sorted({name for _, figures in rows for name in figures})
-
-    def line(cells: Sequence[object]) -> str:
-        return "| " + " | ".join(re.sub(r"([|<\[*`\\])", r"\\\1", " ".join(str(cell).split())) for cell in cells) + " |"
-
-    body = [line([title, *(figures.get(name, "") for name in names)]) for title, figures in rows]
-    return "\n".join([line(["", *names]), "|---" * (1 + len(names)) + "|", *body])
+    return table([["", *names], *([title, *(figures.get(name, "") for name in names)] for title, figures in rows)])

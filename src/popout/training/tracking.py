@@ -1,61 +1,22 @@
-"""One MLflow run and one registry version for each evaluated model, and the choice of champion."""
+"""One MLflow run and one registry version for each evaluated model."""
 
-import hashlib
 import os
 import re
-import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from importlib.metadata import requires, version
 from pathlib import Path
-from typing import Any
 
-from popout.loop import Curves
+from popout.errors import ModelError
 from popout.manifest import Manifest
 from popout.registry import ARTIFACT, import_mlflow
+from popout.training.card import model_card
+from popout.training.champion import Outcome, decide
+from popout.training.history import History, database_file
+from popout.training.trial import Figures, Trial, flatten
 
 EXPERIMENT = "popout"
-DECIDING = ("identify_map", "location_map", "box_ap50", "presence_f1", "corloc")  # their mean picks the champion
-
-Figures = dict[str, float]
-
-
-@dataclass(frozen=True)
-class Trial:
-    name: str
-    model: Path
-    parameters: dict[str, Any]
-    data_sha256: str
-    protocol_sha256: str
-    figures: dict[str, Figures]  # by split
-    curves: Curves
-    report: Path  # pictures and tables
-
-
-@dataclass(frozen=True)
-class Outcome:
-    version: int
-    alias: str
-    reason: str
-
-
-def flatten(nested: dict[str, Any], separator: str = ".") -> dict[str, Any]:
-    """Sections of values, as `section.name`."""
-    flat: dict[str, Any] = {}
-    for section, value in nested.items():
-        inner = flatten(value, separator) if isinstance(value, dict) else None
-        flat |= {section: value} if inner is None else {f"{section}{separator}{k}": v for k, v in inner.items()}
-    return flat
-
-
-def contest(challenger: Figures, champion: Figures) -> tuple[bool, str]:
-    """Whether the challenger is no worse in validation, and why. A figure that a model lacks counts as 0."""
-    names = [name for name in DECIDING if name in challenger or name in champion]
-    if not names:
-        return True, "there are no validation labels to compare models on"
-    ours, theirs = (round(statistics.fmean(f.get(name, 0) for name in names), 6) for f in (challenger, champion))
-    return ours >= theirs, f"its mean of {', '.join(names)} is {ours:.2f}, against the champion's {theirs:.2f}"
+REBUILDING = "rebuilding"  # a registered model's tag, until all of its history is back
 
 
 class Tracker:
@@ -64,64 +25,79 @@ class Tracker:
         self.parent = os.environ.pop("MLFLOW_RUN_ID", None)
         os.environ.pop("MLFLOW_EXPERIMENT_ID", None)
         self.mlflow = import_mlflow()
-        self.client = self.mlflow.MlflowClient()
         uri = self.mlflow.get_tracking_uri()
-        if self.client.get_experiment_by_name(EXPERIMENT) is None:
-            # Beside the database, whichever workspace happens to be the first to use it.
-            beside = Path(uri.removeprefix("sqlite:///")).resolve().parent / "mlruns" / EXPERIMENT
+        try:
+            self.client, self.history = self.mlflow.MlflowClient(), History(uri)
+            known = self.client.get_experiment_by_name(EXPERIMENT)
+        except self.mlflow.MlflowException as error:
+            raise ModelError(
+                f"MLflow doesn't answer; check MLFLOW_TRACKING_URI, then run this again: {error}"
+            ) from None
+        if known is None:
+            database = database_file(uri)  # files go beside it, whichever workspace happens to be the first to use it
             kind = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens its view for language models
-            self.client.create_experiment(EXPERIMENT, beside.as_uri() if uri.startswith("sqlite:///") else None, kind)
+            self.client.create_experiment(
+                EXPERIMENT, database and (database.parent / "mlruns" / EXPERIMENT).as_uri(), kind
+            )
         self.mlflow.set_experiment(EXPERIMENT)
 
-    def register(self, trial: Trial, measure: Callable[[str], Figures]) -> Outcome:
-        """`measure` gives a registered model's figures on this trial's validation data."""
-        fingerprint = Manifest.read(trial.model).fingerprint
-        key = hashlib.sha256(repr((fingerprint, trial.protocol_sha256, trial.parameters)).encode()).hexdigest()
-        tags = {
-            "weights_sha256": fingerprint,
-            "data_sha256": trial.data_sha256,
-            "protocol_sha256": trial.protocol_sha256,
-        }
-        known = self.client.search_model_versions(f"name = '{trial.name}' and tags.trial = '{key}'")
-        number = known[0].version if known else self._record(trial, tags | {"trial": key})
-        champion = self.client.get_registered_model(trial.name).aliases.get("champion")
-        if champion is None or int(champion) == int(number):
-            wins, reason = True, "it has no rival" if champion is None else "it already was"
-        else:
-            wins, reason = contest(trial.figures.get("val", {}), self._figures_of(trial, champion, measure))
-        alias = "champion" if wins else "challenger"
-        self.client.set_registered_model_alias(trial.name, alias, number)
-        if str(champion) != str(number):
-            self.client.set_model_version_tag(trial.name, number, "decision", f"{alias}: {reason}")
-        return Outcome(int(number), alias, reason)
+    def register(self, trial: Trial, model: Path, report: Path, measure: Callable[[str], Figures]) -> Outcome:
+        """`model` is a folder of that name, and `report` one of pictures and tables. See `decide` for `measure`."""
+        self._rebuild()
+        self.history.keep(trial, trial.key(Manifest.read(model).fingerprint), model, report)
+        outcome = decide(self.client, trial, self._version(trial, model, report, self.parent), measure)
+        self.history.note(self.client, trial.name)
+        return outcome
 
-    def _figures_of(self, trial: Trial, number: str, measure: Callable[[str], Figures]) -> Figures:
-        entry = self.client.get_model_version(trial.name, number)
-        if entry.tags.get("protocol_sha256") != trial.protocol_sha256:
-            return measure(f"models:/{trial.name}/{number}")
-        metrics = self.client.get_run(entry.run_id).data.metrics
-        return {name.removeprefix("val/"): value for name, value in metrics.items() if name.startswith("val/")}
+    def _rebuild(self) -> None:
+        """Bring back each name that the history has and the registry lacks, in order and with its aliases."""
+        for name in self.history.names():
+            found = self.client.search_registered_models(f"name = '{name}'")
+            if found and REBUILDING not in found[0].tags:
+                continue
+            if not found:
+                self.client.create_registered_model(name, {REBUILDING: "yes"})
+            for kept in self.history.versions(name):
+                number = self._version(kept.trial, kept.model, kept.report, None)
+                for key, value in kept.tags.items():
+                    self.client.set_model_version_tag(name, number, key, value)
+                for alias in kept.aliases:
+                    self.client.set_registered_model_alias(name, alias, number)
+            self.client.delete_registered_model_tag(name, REBUILDING)
 
-    def _record(self, trial: Trial, tags: dict[str, str]) -> str:
-        mlflow, now = self.mlflow, int(time.time() * 1000)
-        parent = {"mlflow.parentRunId": self.parent} if self.parent else {}
-        with mlflow.start_run(run_name=f"{trial.name}-{tags['weights_sha256'][:7]}", tags=tags | parent) as run:
+    def _version(self, trial: Trial, model: Path, report: Path, parent: str | None) -> int:
+        """The trial's number in the registry. It is recorded unless it is there already."""
+        mlflow, now, weights = self.mlflow, int(time.time() * 1000), Manifest.read(model).fingerprint
+        key, tags = trial.key(weights), {"weights_sha256": weights, **trial.origin}
+        if known := self.client.search_model_versions(f"name = '{trial.name}' and tags.trial = '{key}'"):
+            return int(known[0].version)
+        for cut_short in mlflow.search_runs(filter_string=f"tags.trial = '{key}'", output_format="list"):
+            if cut_short.info.status == "RUNNING":
+                self.client.set_terminated(cut_short.info.run_id, "KILLED")
+        card, tags = model_card(trial, tags), tags | {"trial": key}
+        family = {"mlflow.parentRunId": parent} if parent else {}
+        with mlflow.start_run(run_name=trial.name, tags=tags | family, description=card) as run:
             mlflow.log_params(trial.parameters)
             mlflow.log_metrics(flatten(trial.figures, "/"))
             points = [
                 (f"loss/{name}", value, now, step) for name, curve in trial.curves.items() for step, value in curve
             ]
             self.client.log_batch(run.info.run_id, [mlflow.entities.Metric(*point) for point in points])
-            mlflow.log_artifacts(str(trial.report))
+            mlflow.log_artifacts(str(report))
+            mlflow.log_text(f"# {trial.name}\n\n{card}", "model_card.md")
             logged = mlflow.pyfunc.log_model(
                 name="model",
                 python_model=str(Path(__file__).with_name("pyfunc_model.py")),
-                artifacts={ARTIFACT.name: str(trial.model)},
+                artifacts={ARTIFACT.name: str(model)},
                 # Not popout itself: on PyPI that name is not ours. The package travels with the model instead.
                 pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _needs()],
                 code_paths=[str(Path(__file__).parents[1])],
             )
-        return mlflow.register_model(logged.model_uri, trial.name, tags=tags).version
+            number = int(mlflow.register_model(logged.model_uri, trial.name, tags=tags).version)
+            self.client.update_model_version(trial.name, number, card)
+            # The version comes first, since the UI's tables cut names short.
+            self.client.update_run(run.info.run_id, name=f"v{number} {trial.name.removeprefix('popout-')}")
+        return number
 
 
 def _needs() -> list[str]:
