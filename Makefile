@@ -5,7 +5,7 @@ export MLFLOW_DISABLE_TELEMETRY := true
 export MLFLOW_MODEL_CATALOG_URI :=
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test install repro serve ui bundle benchmark pins
+.PHONY: demo test install repro register serve ui bundle benchmark load pins
 
 demo: install  ## build, serve and query the sample's model, then draw the bundled model's answers
 	$(BIN)/python -m examples.demo
@@ -14,7 +14,7 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 install: .venv/installed
 
@@ -27,17 +27,25 @@ install: .venv/installed
 repro: install
 	$(BIN)/dvc repro $(STAGE)
 
-serve: repro  ## serve the champion's archives
+register: repro  ## bring MLflow and the champion's archives up to date: after a rollback, a lost database or a new server
+	$(BIN)/dvc repro --force --downstream register
+
+serve: register  ## serve the champion's archives
 	$(BIN)/popout serve --archives data/archives
 
 ui: install  ## MLflow, on http://127.0.0.1:5000
-	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui --workers 1 --backend-store-uri sqlite:///mlflow.db
+	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui --workers 1 --host 127.0.0.1 --port $(or $(PORT),5000) \
+		--backend-store-uri sqlite:///mlflow.db
 
 bundle: install  ## train the bundled model: make bundle DATA=VOCdevkit/VOC2007
 	$(BIN)/python -m pipelines.bundle "$(DATA)" $(BENCHMARKS)
 
-benchmark: install  ## time each verb on a folder of photographs: make benchmark DATA=FOLDER
-	$(BIN)/python -m benchmarks.speed "$(DATA)"
+benchmark: install  ## time popout and its peers on a folder of photographs: make benchmark DATA=FOLDER [DEVICE=cuda]
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
+	$(BIN)/python -m benchmarks.speed "$(DATA)" --device $(or $(DEVICE),cpu)
+
+load: install  ## put a server on loopback under load: make load DATA=FOLDER
+	$(BIN)/python -m serving.load "$(DATA)"
 
 pins:  ## record the versions in .venv
 	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt

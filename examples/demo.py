@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-import requests
-
 from examples.gallery import draw_gallery
 from pipelines.workspace import reproduce
+from popout.client import Client
 from popout.images import read_image
-from popout.result import png_bytes
 from popout.serving.launcher import Server, serving
 from popout.training.dataset import Dataset
 
@@ -21,25 +19,14 @@ def query_every_endpoint(server: Server) -> None:
     source, box = next(
         (r, i.xyxy) for r in dataset.labelled("train") for i in r.instances or [] if i.label == wanted.label
     )
-    image = {"image": (WORKSPACE / scene.path).read_bytes()}
-    concept = {"exemplar_0": (WORKSPACE / source.path).read_bytes(), "box_0": ",".join(map(str, box)).encode()}
-    crop = png_bytes(read_image(WORKSPACE / scene.path).rgb.crop(wanted.xyxy))
-    forms = {
-        "localise": image | concept,
-        "saliency": image | concept,
-        "identify": {"image": crop} | concept,
-        "proposals": image,
-    }
-    print(f"Asking for a {wanted.label} in {WORKSPACE / scene.path}")
-    with requests.Session() as session:
-        session.trust_env = False  # no proxy for loopback
-        session.headers["Authorization"] = f"Bearer {server.key}"
-        for endpoint, form in forms.items():
-            reply = session.post(f"{server.url}/predictions/{endpoint}", files=form, timeout=60)
-            reply.raise_for_status()
-            if endpoint == "saliency":
-                (OUT / "served_saliency.png").write_bytes(reply.content)
-            print(f"  {endpoint}: {OUT / 'served_saliency.png' if endpoint == 'saliency' else reply.text.strip()}")
+    image, like = WORKSPACE / scene.path, [(WORKSPACE / source.path, box)]
+    client = Client(server.url, server.key)
+    print(f"Asking for a {wanted.label} in {image}")
+    print("  localise:", client.find(image, like))
+    print("  identify:", client.identify(read_image(image).rgb.crop(wanted.xyxy), like))
+    print("  proposals:", client.discover(image))
+    read_image(client.saliency(image, like)).rgb.save(OUT / "served_saliency.png")
+    print("  saliency:", OUT / "served_saliency.png")
 
 
 def main() -> None:

@@ -9,9 +9,15 @@ import popout
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""
+os.environ.pop("POPOUT_API_KEY", None)
 os.environ.pop("MLFLOW_TRACKING_URI", None)  # never a team's real server
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest file first, so that two processes finish at about the same time."""
+    items.sort(key=lambda item: item.path.name != "test_repro.py")
 
 
 @pytest.fixture(scope="session")

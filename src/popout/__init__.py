@@ -3,11 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from popout.errors import InputError, ModelError, PopoutError
+from popout.errors import InputError, ModelError, PopoutError, ServerError
 
 if TYPE_CHECKING:
     from popout.annotation.job import annotate
     from popout.boxes import Boxes
+    from popout.client import Client
     from popout.concept import Concept
     from popout.model import Model, load
     from popout.result import Result
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Boxes",
+    "Client",
     "Concept",
     "InputError",
     "Model",
@@ -22,6 +24,7 @@ __all__ = [
     "PopoutError",
     "Result",
     "Scene",
+    "ServerError",
     "annotate",
     "load",
 ]

@@ -1,15 +1,13 @@
 """The command line. Heavy imports wait inside the commands, so that `--help` and wrong calls answer at once."""
 
-import os
-import signal
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
+from popout import operations
 from popout.errors import InputError, PopoutError
 from popout.folders import list_images
 from popout.options import check_annotate_options, check_options, parse_box
@@ -180,37 +178,8 @@ def concept(
     replace(_concept(like, unlike, None), name=file.stem).save(file)
 
 
-@app.command()
-def serve(
-    port: Annotated[int, Option(min=0, max=65535, help="On 127.0.0.1; 0 picks a free one.")] = 8080,
-    folder: Annotated[
-        Path | None, Option("--dir", metavar="DIR", help="For keys, logs and sockets; by default under ~/.local/state.")
-    ] = None,
-    concepts: Annotated[Path | None, Option(metavar="DIR", help="Saved concepts, to ask for by name.")] = None,
-    source: Source = None,
-    archives: Annotated[Path | None, Option(metavar="DIR", help="Ready-made archives, in place of --model.")] = None,
-) -> None:
-    """Answer over HTTP, with TorchServe, until Ctrl-C."""
-    from popout.concept import load_concepts
-    from popout.manifest import model_folder
-    from popout.serving.launcher import serving
-
-    if source and archives:
-        raise InputError("give --model or --archives, not both")
-    if concepts:
-        load_concepts(concepts)  # to name a bad file here, rather than in a worker's log
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:  # nohup keeps its meaning
-            signal.signal(ending, signal.default_int_handler)
-    print("Starting TorchServe...", file=sys.stderr)
-    folder = folder or state / "popout" / f"serve-{port}"
-    with (
-        suppress(KeyboardInterrupt),
-        serving(archives or model_folder(source), folder, port, concepts, bool(archives)) as server,
-    ):
-        print(server.introduction(), flush=True)
-        raise PopoutError(f"TorchServe stopped with status {server.process.wait()}; see {server.folder / 'logs'}")
+for command in (operations.serve, operations.swap, operations.rollback):
+    app.command()(command)
 
 
 def _concept(like: list[str] | None, unlike: list[str] | None, saved: Path | None) -> "Concept":

@@ -15,3 +15,7 @@ class TooLargeError(InputError):
 
 class ModelError(PopoutError, RuntimeError):
     """A model that can't be loaded, or that can't do what was asked."""
+
+
+class ServerError(PopoutError, RuntimeError):
+    """A server that can't be reached, refuses the key, or stays too busy."""

@@ -1,21 +1,26 @@
 """Packing a model as TorchServe archives, one for each endpoint that its halves can answer."""
 
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from popout.errors import ModelError
-from popout.manifest import MANIFEST_FILE, Manifest
+from popout.manifest import MANIFEST_FILE, ORIGIN_FILE, Manifest
 
 
-def build_archives(model_folder: Path, out: Path) -> None:
+def endpoints_of(manifest: Manifest) -> list[str]:
+    return ["saliency", *["localise", "identify"] * manifest.top_down, *["proposals"] * manifest.bottom_up]
+
+
+def build_archives(model_folder: Path, out: Path, names: Sequence[str] = ()) -> None:
+    """NAME.mar for each of `names`, by default the endpoints."""
     from model_archiver import ModelArchiver, ModelArchiverConfig
 
     manifest = Manifest.read(model_folder)
-    endpoints = ["saliency", *["localise", "identify"] * manifest.top_down, *["proposals"] * manifest.bottom_up]
     out.mkdir(parents=True, exist_ok=True)
-    for endpoint in endpoints:
+    for name in names or endpoints_of(manifest):
         config = ModelArchiverConfig(
-            model_name=endpoint,
+            model_name=name,
             handler=str(Path(__file__).with_name("handler.py")),
             version=manifest.fingerprint[:12],
             export_path=str(out),
@@ -23,19 +28,22 @@ def build_archives(model_folder: Path, out: Path) -> None:
         )
         ModelArchiver.generate_model_archive(config)
         # Not as `extra_files`, which the archiver splits at every comma in their paths.
-        with zipfile.ZipFile(out / f"{endpoint}.mar", "a") as archive:
-            for name in (MANIFEST_FILE, *manifest.files):
-                archive.write(model_folder / name, name)
+        with zipfile.ZipFile(out / f"{name}.mar", "a") as archive:
+            for file in (MANIFEST_FILE, *manifest.files, *[ORIGIN_FILE] * (model_folder / ORIGIN_FILE).exists()):
+                archive.write(model_folder / file, file)
 
 
-def archived_manifests(folder: Path) -> dict[str, Manifest]:
-    """Each archive's endpoint, and the manifest of its model."""
+def unpack_model(archives: Path, out: Path) -> list[str]:
+    """Write the archives' one model to `out`, and return their endpoints. Their copy of the handler may be old."""
+    files = sorted(archives.glob("*.mar"))
+    if not files:
+        raise ModelError(f"there are no archives in {archives}; `dvc repro` builds them")
     try:
-        found = {
-            f.stem: Manifest.parse(zipfile.Path(f, MANIFEST_FILE).read_bytes(), f) for f in sorted(folder.glob("*.mar"))
-        }
+        manifest, *others = (Manifest.parse(zipfile.Path(file, MANIFEST_FILE).read_bytes(), file) for file in files)
+        with zipfile.ZipFile(files[0]) as archive:
+            archive.extractall(out, {MANIFEST_FILE, *manifest.files} | ({ORIGIN_FILE} & set(archive.namelist())))
     except (OSError, KeyError, zipfile.BadZipFile) as error:
-        raise ModelError(f"{folder} holds an archive that is damaged or not popout's: {error}") from error
-    if not found:
-        raise ModelError(f"there are no archives in {folder}; `dvc repro` builds them")
-    return found
+        raise ModelError(f"{archives} holds an archive that is damaged or not popout's: {error}") from error
+    if any(other != manifest for other in others):
+        raise ModelError(f"{archives} holds archives of several models; give each model a folder and a server")
+    return [endpoint for endpoint in endpoints_of(manifest) if archives / f"{endpoint}.mar" in files]

@@ -1,43 +1,110 @@
-"""The four endpoints as plain functions of form fields. Nothing here knows of TorchServe."""
+"""The four endpoints, on batches of form fields. Nothing here knows of TorchServe."""
 
-import json
-from collections.abc import Mapping
+import hashlib
+import logging
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from urllib.parse import quote
 
 import numpy as np
+from cachetools import LRUCache
 from PIL import Image
 
-from popout.concept import Concept
-from popout.errors import PopoutError, TooLargeError
+from popout.concept import Concept, read_exemplar
+from popout.images import Raster, read_image
+from popout.manifest import version_name
 from popout.model import Model
 from popout.result import png_bytes, scored
-from popout.serving.gate import read_request
+from popout.scene import Scene
+from popout.serving.gate import Fields, Request, check_request
+from popout.serving.replies import EXEMPLARS, MODEL, NOVELTY, Refusal, Reply, refusing
+
+CACHED_EXEMPLARS = 128  # in a worker, of all recent concepts together. Each takes 2 MB at most.
 
 
 @dataclass(frozen=True)
-class Reply:
-    status: int
-    content_type: str
-    body: bytes
+class _Job:
+    number: int  # in its batch
+    request: Request
+    concept: Concept | None
+    headers: dict[str, str]
 
 
-def answer(model: Model, concepts: Mapping[str, Concept], endpoint: str, fields: Mapping[str, bytes]) -> Reply:
+class Endpoints:
+    def __init__(self, model: Model, concepts: Mapping[str, Concept]) -> None:
+        self._model, self._named, self._version = model, concepts, version_name(model.folder, model.manifest)
+        # The model keeps a concept's encoding for as long as the concept lives.
+        self._recent: LRUCache[str, Concept] = LRUCache(CACHED_EXEMPLARS, lambda kept: len(kept.like + kept.unlike))
+
+    def answer(self, batch: Sequence[tuple[str, Fields]]) -> list[Reply]:
+        """From each request's endpoint and fields. Whatever goes wrong with one, the others are answered."""
+        replies: dict[int, Reply] = {}
+        for crops in (False, True):
+            jobs: deque[_Job] = deque()
+            asked = {i: one for i, one in enumerate(batch) if (one[0] == "identify") == crops}
+            for scene in self._model.encode_many(self._read(asked, jobs, replies), crops):
+                assert isinstance(scene, Scene)
+                with _alone((job := jobs.popleft()).number, replies), refusing("model"):
+                    replies[job.number] = self._reply(job, scene)
+        return [replies[i] for i in range(len(batch))]
+
+    def _read(
+        self, asked: dict[int, tuple[str, Fields]], jobs: deque[_Job], replies: dict[int, Reply]
+    ) -> Iterator[Raster]:
+        """Each sound request's image, decoded only when the encoder has room for it. Its job joins `jobs`."""
+        for number, (endpoint, fields) in asked.items():
+            with _alone(number, replies):
+                request, headers = check_request(endpoint, fields, self._named), {MODEL: quote(self._version, "/+")}
+                raster = _decode("image", fields, draft=self._model.manifest.method == "fast")
+                jobs.append(_Job(number, request, self._concept(request, headers), headers))
+                yield raster
+
+    def _concept(self, request: Request, headers: dict[str, str]) -> Concept | None:
+        if not request.like:
+            return None if request.named is None else self._named[request.named]
+        fields = request.fields
+        digests = [hashlib.sha256(fields[name]).digest() for name in (*request.like, *request.unlike)]
+        key = repr((digests, list(request.like.values())))
+        headers[EXEMPLARS] = "cached" if key in self._recent else "encoded"
+        if key not in self._recent:
+            # Each image is cut down before the next is decoded, so that 32 large ones are never in memory together.
+            with refusing("concept"):
+                like = tuple(read_exemplar(_decode(name, fields), box) for name, box in request.like.items())
+                unlike = tuple(read_exemplar(_decode(name, fields), None) for name in request.unlike)
+            self._recent[key] = Concept(like, unlike)
+        return self._recent[key]
+
+    def _reply(self, job: _Job, scene: Scene) -> Reply:
+        model, request, headers = self._model, job.request, job.headers
+        named = {"image": "image", "model": self._version}
+        if request.endpoint == "identify" and job.concept:
+            return Reply.of(200, named | scored(scene.raster, model.identify(scene, job.concept)), headers)
+        found = (
+            model.find(scene, job.concept, **request.options)
+            if job.concept
+            else model.discover(scene, **request.options)
+        )
+        if (novelty := model.novelty(scene)) is not None:
+            headers[NOVELTY] = f"{novelty:.4f}"
+        if request.endpoint == "saliency":
+            grey = Image.fromarray((found.saliency * 255 + 0.5).astype(np.uint8))
+            return Reply(200, "image/png", png_bytes(grey), headers)
+        return Reply.of(200, named | found.to_dict(), headers)
+
+
+def _decode(name: str, fields: Fields, draft: bool = False) -> Raster:
+    with refusing("image"):
+        return read_image(fields[name], name, draft=draft)
+
+
+@contextmanager
+def _alone(number: int, replies: dict[int, Reply]) -> Iterator[None]:
     try:
-        request = read_request(endpoint, fields, concepts)
-        if endpoint == "identify" and request.concept:
-            return _json(200, **scored(request.image.rgb, model.identify(request.image, request.concept)))
-        if request.concept:
-            found = model.find(request.image, request.concept, **request.options)
-        else:
-            found = model.discover(request.image, **request.options)
-    except PopoutError as error:
-        status = 413 if isinstance(error, TooLargeError) else 422
-        return _json(status, code=status, type=type(error).__name__, message=str(error))  # as TorchServe's own errors
-    if endpoint == "saliency":
-        return Reply(200, "image/png", png_bytes(Image.fromarray((found.saliency * 255 + 0.5).astype(np.uint8))))
-    return _json(200, **found.to_dict())
-
-
-def _json(status: int, **fields: object) -> Reply:
-    named = {"image": "image"} if status == 200 else {}  # TorchServe passes on the field's name, but not the file's
-    return Reply(status, "application/json", json.dumps(named | fields).encode() + b"\n")
+        yield
+    except Refusal as refusal:
+        replies[number] = refusal.reply()
+    except Exception:
+        logging.exception("A request failed")
+        replies[number] = Refusal("bug", "popout failed on this request; the server's log has the cause").reply()

@@ -1,0 +1,1 @@
+"""Deployment: the Dockerfile, and a load script."""

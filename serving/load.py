@@ -1,0 +1,125 @@
+"""Start a server on loopback, and put it under load: python -m serving.load FOLDER_OF_PHOTOGRAPHS
+
+It exits with 1 if the server misses any promise that docs/serving.md makes of it.
+"""
+
+import argparse
+import random
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+
+import popout
+from popout.folders import list_images
+from popout.manifest import BUNDLED, ORIGIN_FILE
+from serving.local import LocalServer, local_server
+from serving.traffic import Case, Outcome, bad_cases, good_cases
+
+IMAGES, BAD_SHARE, PARTS, CROWD = 40, 0.1, 5, 300
+
+
+def send_all(server: LocalServer, cases: Sequence[Case], clients: int) -> list[Outcome]:
+    with ThreadPoolExecutor(clients) as pool:
+        return list(pool.map(lambda case: case.send(server), cases))
+
+
+def during(server: LocalServer, cases: Sequence[Case], clients: int, event: Callable[[], object]) -> list[Outcome]:
+    """The outcomes of steady load from before `event` until each client has had an answer after it."""
+    outcomes, started, over = list[Outcome](), threading.Event(), threading.Event()
+
+    def client(first: int) -> None:
+        for case in cycle([*cases[first:], *cases[:first]]):
+            last = over.is_set()
+            outcomes.append(case.send(server))
+            started.set()
+            if last:
+                return
+
+    with ThreadPoolExecutor(clients) as pool:
+        running = [pool.submit(client, first) for first in range(clients)]
+        try:
+            started.wait(120)
+            event()
+        finally:
+            over.set()
+        for future in running:
+            future.result()
+    return outcomes
+
+
+def report(name: str, kept: bool, outcomes: list[Outcome], more: str) -> bool:
+    statuses, wrong = dict(sorted(Counter(o.status for o in outcomes).items())), sum(not o.right for o in outcomes)
+    print(f"{'ok' if kept else 'FAILED'}: {name}: statuses {statuses}, {wrong} not as expected; {more}", flush=True)
+    return kept
+
+
+def mixed(server: LocalServer, good: list[Case], bad: list[Case], count: int, clients: int) -> bool:
+    draw, outcomes, memory, start = random.Random(0), list[Outcome](), [], time.perf_counter()
+    cases = draw.choices(bad, k=round(BAD_SHARE * count)) + draw.choices(good, k=count - round(BAD_SHARE * count))
+    draw.shuffle(cases)
+    for part in range(PARTS):
+        outcomes += send_all(server, cases[part::PARTS], clients)
+        memory.append(server.megabytes())
+    median, slow = np.percentile([o.seconds for o in outcomes if o.status == 200], [50, 99])
+    rate = f"{count / (time.perf_counter() - start):.1f} a second, median {median:.2f} s, 99% in {slow:.2f} s"
+    kept = all(o.right for o in outcomes) and memory[-1] < 1.1 * memory[1]
+    return report("mixed", kept, outcomes, f"{rate}; MB after each fifth: {memory}")
+
+
+def overloaded(server: LocalServer, good: list[Case]) -> bool:
+    outcomes = send_all(server, random.Random(0).choices(good, k=CROWD), CROWD)
+    refused, after = [o.seconds for o in outcomes if o.status == 503], send_all(server, good[:20], 4)
+    kept = bool(refused) and all(o.right or o.status == 503 for o in outcomes) and all(o.right for o in after)
+    times = "the median 503 took {:.2f} s, and the slowest {:.2f} s".format(*np.percentile(refused or [0], [50, 100]))
+    return report(f"{CROWD} at once", kept, outcomes, f"{times}; then {sum(o.right for o in after)} of 20 were right")
+
+
+def with_a_worker_killed(server: LocalServer, good: list[Case], clients: int) -> bool:
+    def kill() -> None:
+        server.family()[-1].kill()
+        time.sleep(10)
+
+    outcomes = during(server, good, clients, kill)
+    lost = [o for o in outcomes if not o.right]
+    return report("a worker killed", [o.status for o in lost] in ([], [503]), outcomes, "it had one request in hand")
+
+
+def swapped(server: LocalServer, good: list[Case], clients: int, scratch: Path) -> bool:
+    copy = Path(shutil.copytree(BUNDLED, scratch / "copy"))
+    (copy / ORIGIN_FILE).write_text("copy/2")
+    outcomes = during(server, good, clients, lambda: server.swap(copy))
+    versions = Counter(o.version for o in outcomes)
+    return report("a swap", all(o.right for o in outcomes) and len(versions) == 2, outcomes, f"{dict(versions)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--requests", type=int, default=5000)
+    parser.add_argument("--clients", type=int, default=16)
+    given = parser.parse_args()
+    images = list_images([given.folder])[:IMAGES]
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        good = good_cases(popout.load(device="cpu"), images, scratch / "concepts")
+        with local_server(scratch / "server", "--concepts", scratch / "concepts", "--device", "cpu") as server:
+            kept = [
+                mixed(server, good, bad_cases(images[0].read_bytes()), given.requests, given.clients),
+                overloaded(server, good),
+                with_a_worker_killed(server, good, given.clients),
+                swapped(server, good, given.clients, scratch),
+            ]
+    sys.exit(not all(kept))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""Mixed requests, good and bad, each with the answer that it must get."""
+
+import io
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import requests
+from PIL import Image
+
+from popout.model import Model
+from popout.result import png_bytes
+from serving.local import LocalServer
+
+CONCEPT = "sought"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int  # 0 if the connection failed
+    right: bool
+    seconds: float
+    version: str
+
+
+@dataclass(frozen=True)
+class Case:
+    endpoint: str
+    fields: dict[str, bytes | str]
+    expected: dict[str, Any] | np.ndarray | str  # the library's answer, or the reason of a refusal
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def send(self, server: LocalServer) -> Outcome:
+        start = time.perf_counter()
+        try:
+            reply = server.post(self.endpoint, self.fields, **self.options)
+        except requests.RequestException:
+            return Outcome(0, False, time.perf_counter() - start, "")
+        seconds = time.perf_counter() - start
+        return Outcome(reply.status_code, self._is_right(reply), seconds, reply.headers["Popout-Model"])
+
+    def _is_right(self, reply: requests.Response) -> bool:
+        if isinstance(self.expected, str):
+            return 400 <= reply.status_code < 500 and reply.json()["reason"] == self.expected
+        if isinstance(self.expected, np.ndarray):
+            return reply.ok and np.abs(np.asarray(Image.open(io.BytesIO(reply.content))) - self.expected).max() < 0.6
+        return reply.ok and _agree(reply.json(), self.expected, 0.011)
+
+
+def _agree(given: Any, expected: Any, tolerance: float) -> bool:
+    """To the last digit that the JSON has, which rounding may move."""
+    if isinstance(expected, dict):
+        return all(_agree(given[name], v, 1.1e-4 if name == "score" else tolerance) for name, v in expected.items())
+    if isinstance(expected, list):
+        return len(given) == len(expected) and all(map(_agree, given, expected, [tolerance] * len(given)))
+    return abs(given - expected) <= tolerance
+
+
+def good_cases(model: Model, images: Sequence[Path], concepts: Path) -> list[Case]:
+    """Every endpoint on every image. It saves one concept in `concepts`, for the server."""
+    contents = [image.read_bytes() for image in images]
+    named, cases = model.concept(contents[:4]), []
+    named.save(concepts / f"{CONCEPT}.concept")
+    for i, content in enumerate(contents):
+        scene, sent = model.encode(content), model.concept([like := contents[i // 2]])
+        image: dict[str, bytes | str] = {"image": content}
+        cases += [
+            Case("localise", image | {"concept": CONCEPT}, model.find(scene, named).to_dict()),
+            Case("localise", image | {"exemplar_0": like, "threshold": "0.2"}, model.find(scene, sent, 0.2).to_dict()),
+            Case("proposals", image | {"top": "5"}, model.discover(scene, 5).to_dict()),
+            Case("identify", image | {"exemplar_0": like}, {"score": model.identify(scene, sent)}),
+            Case("saliency", image, 255 * model.discover(scene).saliency),
+        ]
+    return cases
+
+
+def bad_cases(content: bytes) -> list[Case]:
+    image: dict[str, bytes | str] = {"image": content}
+    return [
+        Case("proposals", image | {"treshold": "0.5"}, "field"),
+        Case("proposals", image | {"top": "-1"}, "value"),
+        Case("proposals", {"image": b"not an image"}, "image"),
+        Case("proposals", {"image": content[: len(content) // 2]}, "image"),
+        Case("saliency", {"image": png_bytes(Image.new("1", (9000, 9000)))}, "pixels"),
+        Case("localise", image, "concept"),
+        Case("identify", image | {"exemplar_0": content, "box_0": "0,0,99999,9"}, "concept"),
+        Case("proposals", image, "key", {"key": "wrong"}),
+        Case("proposals", {}, "form", {"data": content}),
+        Case("detect", image, "endpoint"),
+    ]

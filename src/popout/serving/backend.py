@@ -1,0 +1,173 @@
+"""The versions that TorchServe holds: loading one beside another, and passing requests to the current one."""
+
+import asyncio
+import json
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from io import BytesIO
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+
+from popout.encoders.weights import locate
+from popout.errors import ModelError, PopoutError
+from popout.manifest import Manifest, version_name
+from popout.serving.archives import build_archives, endpoints_of
+from popout.serving.capacity import Capacity
+from popout.serving.gate import Fields
+from popout.serving.handler import JOB_HEADER
+from popout.serving.replies import Refusal, Reply
+from popout.serving.run_folder import KEY_FILE
+from popout.serving.torchserve import FAILURES, INFERENCE, MANAGEMENT, STORE
+
+START_SECONDS, ANSWER_SECONDS = 180, 600
+BATCH_DELAY = 5  # ms that a lone request waits for company
+QUIET_SECONDS = 10  # with no two requests at once, after which a lone one gets every core
+POLL = 0.05
+
+
+@dataclass
+class Version:
+    alias: str  # TorchServe's name for it
+    name: str
+    endpoints: list[str]
+    busy: int = 0  # requests that TorchServe has
+
+
+class Backend:
+    current: Version
+
+    def __init__(self, process: subprocess.Popen[bytes], run: Path, logs: Path, capacity: Capacity) -> None:
+        self._process, self._run, self._logs, self._capacity = process, run, logs, capacity
+        self._sessions = {
+            kind: aiohttp.ClientSession(
+                "http://torchserve",
+                connector=aiohttp.UnixConnector(str(run / socket), limit=0),
+                timeout=aiohttp.ClientTimeout(ANSWER_SECONDS + 10),
+            )
+            for kind, socket in (("inference", INFERENCE), ("management", MANAGEMENT))
+        }
+        # One more than the workers can take, so that none idles while its next request is on the way.
+        self._slots = asyncio.Semaphore(capacity.workers * capacity.batch + 1)
+        self._swapping, self._numbers, self._crowded = asyncio.Lock(), count(1), -float("inf")
+
+    async def start(self, folder: Path, endpoints: list[str] | None) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not await self._connect():
+            await self._pause(deadline)
+        self.current = await self._load(folder)
+        self.current.endpoints = endpoints or self.current.endpoints
+
+    async def close(self) -> None:
+        for session in self._sessions.values():
+            await session.close()
+
+    async def swap(self, folder: Path) -> Version:
+        """The old version answers until the new one is ready, and then finishes what it has."""
+        async with self._swapping:
+            old, manifest = self.current, await asyncio.to_thread(Manifest.read, folder)
+            if lost := set(old.endpoints) - set(endpoints_of(manifest)):
+                raise ModelError(f"that model can't answer {' or '.join(sorted(lost))}; start another server for it")
+            self.current = await self._load(folder)
+            while old.busy:
+                await asyncio.sleep(POLL)
+            await self._unload(old.alias)
+            return self.current
+
+    async def ready_workers(self, version: Version) -> int:
+        """TorchServe's own `/ping` says Healthy even when no model loads."""
+        (described,) = await self._manage("GET", f"/models/{version.alias}")
+        return sum(worker["status"] == "READY" for worker in described["workers"])
+
+    async def predict(self, endpoint: str, fields: Fields) -> Reply:
+        await self._slots.acquire()
+        version = self.current
+        version.busy += 1
+        # A client that leaves frees its place in the queue, but not a worker that has begun.
+        return await asyncio.shield(self._forward(version, endpoint, fields))
+
+    async def _forward(self, version: Version, endpoint: str, fields: Fields) -> Reply:
+        self._crowded = time.monotonic() if version.busy > 1 else self._crowded
+        quiet = time.monotonic() - self._crowded > QUIET_SECONDS
+        job = {
+            "endpoint": endpoint,
+            "sizes": {name: len(value) for name, value in fields.items()},
+            "threads": self._capacity.cores if quiet else self._capacity.threads,
+        }
+        try:
+            with suppress(aiohttp.ClientError, TimeoutError):
+                async with self._sessions["inference"].post(
+                    f"/predictions/{version.alias}",
+                    data=aiohttp.BytesIOPayload(BytesIO(b"".join(fields.values()))),
+                    headers={JOB_HEADER: json.dumps(job)},
+                ) as response:
+                    ours = {name: value for name, value in response.headers.items() if name.startswith("Popout-")}
+                    if ours:  # or the answer is TorchServe's, for a worker that died
+                        return Reply(response.status, response.content_type, await response.read(), ours)
+            return Refusal("worker", "the worker that had this request stopped; send it again").reply()
+        finally:
+            version.busy -= 1
+            self._slots.release()
+
+    async def _connect(self) -> bool:
+        with suppress(OSError, ValueError, LookupError, aiohttp.ClientError, PopoutError):  # not up yet
+            keys = json.loads((self._run / KEY_FILE).read_bytes())
+            for kind, session in self._sessions.items():
+                session.headers["Authorization"] = f"Bearer {keys[kind]['key']}"
+            return await self._manage("GET", "/models") is not None
+        return False
+
+    async def _load(self, folder: Path) -> Version:
+        alias, capacity = f"popout{next(self._numbers)}", self._capacity
+        manifest = await asyncio.to_thread(self._pack, folder, alias)
+        version = Version(alias, version_name(folder, manifest), endpoints_of(manifest))
+        options = {"batch_size": capacity.batch, "max_batch_delay": BATCH_DELAY, "response_timeout": ANSWER_SECONDS}
+        deadline, failure = time.monotonic() + START_SECONDS, self._run / FAILURES / alias
+        try:
+            await self._manage("POST", "/models", url=f"{alias}.mar", startup_timeout=START_SECONDS, **options)
+            # Waiting for the workers inside TorchServe would stall the requests to the old version.
+            await self._manage("PUT", f"/models/{alias}", min_worker=capacity.workers, synchronous="false")
+            while await self.ready_workers(version) < capacity.workers:
+                if failure.exists():
+                    raise ModelError(f"{version.name} failed to load: {failure.read_text()}; see {self._logs}")
+                await self._pause(deadline)
+        except PopoutError:
+            with suppress(PopoutError):
+                await self._unload(alias)
+            raise
+        return version
+
+    def _pack(self, folder: Path, alias: str) -> Manifest:
+        manifest = Manifest.read(folder)
+        if manifest.encoder and not (link := self._run / manifest.encoder.relative_path).exists():
+            link.parent.mkdir(exist_ok=True)
+            link.symlink_to(locate(manifest.encoder).resolve())
+        build_archives(folder, self._run / STORE, [alias])
+        return manifest
+
+    async def _unload(self, alias: str) -> None:
+        try:
+            await self._manage("DELETE", f"/models/{alias}")
+        finally:
+            for file in (self._run / STORE / f"{alias}.mar", self._run / FAILURES / alias):
+                file.unlink(missing_ok=True)
+
+    async def _pause(self, deadline: float) -> None:
+        if self._process.poll() is not None:
+            raise PopoutError(f"TorchServe stopped; see {self._logs}")
+        if time.monotonic() > deadline:
+            raise PopoutError(f"the workers were not ready after {START_SECONDS} seconds; see {self._logs}")
+        await asyncio.sleep(POLL)
+
+    async def _manage(self, method: str, path: str, **query: Any) -> Any:
+        try:
+            async with self._sessions["management"].request(method, path, params=query) as response:
+                if response.ok:
+                    return await response.json()
+                raise PopoutError(f"TorchServe refused {method} {path}: {await response.text()}; see {self._logs}")
+        except (aiohttp.ClientError, TimeoutError):
+            raise PopoutError(f"TorchServe doesn't answer; see {self._logs}") from None

@@ -1,0 +1,102 @@
+"""The one port that clients reach. A request passes the key, the queue's limit and the gate before TorchServe sees it.
+
+TorchServe alone can't keep a lasting key, hides repeated fields, and answers some bad requests with a 500 or nothing.
+"""
+
+import asyncio
+import hmac
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address
+from pathlib import Path
+from urllib.parse import quote
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from popout.errors import PopoutError
+from popout.limits import MAX_REQUEST_BYTES
+from popout.serving.backend import Backend
+from popout.serving.capacity import Capacity
+from popout.serving.forms import read_form
+from popout.serving.gate import check_request
+from popout.serving.monitoring import Monitor
+from popout.serving.replies import MODEL, Refusal, Reply
+
+HELD_BYTES = 8 * MAX_REQUEST_BYTES  # of all requests together
+
+
+class Front:
+    def __init__(self, backend: Backend, key: str, concepts: Collection[str], capacity: Capacity, logs: Path) -> None:
+        self._backend, self._key, self._concepts = backend, key.encode(), concepts
+        self._room, self._held, self._bytes = capacity.queue + capacity.workers * capacity.batch, 0, 0
+        self.monitor = Monitor(logs, lambda: self._held)
+
+    async def handle(self, request: web.Request) -> web.Response:
+        start, endpoint = time.perf_counter(), request.path.removeprefix("/predictions/")
+        endpoint = endpoint if endpoint in self._backend.current.endpoints else "other"
+        try:
+            if request.path == "/ping":
+                return await self._ping()
+            self._check_key(request)
+            if request.path == "/metrics" and _is_local(request):
+                self.monitor.model.info({"version": self._backend.current.name})
+                metrics = generate_latest(self.monitor.registry)
+                return web.Response(body=metrics, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+            reply = await self._predict(request, endpoint)
+        except Refusal as refusal:
+            reply = refusal.reply()
+        except Exception:
+            self.monitor.log.exception("A request failed")
+            reply = Refusal("bug", "popout failed on this request; the server's log has the cause").reply()
+        self.monitor.observe(endpoint, reply, time.perf_counter() - start)
+        headers = {MODEL: reply.headers.get(MODEL) or quote(self._backend.current.name, "/+")}
+        headers |= {503: {"Retry-After": "1"}, 405: {"Allow": "POST"}}.get(reply.status, {})
+        return web.Response(status=reply.status, body=reply.body, content_type=reply.content_type, headers=headers)
+
+    async def _ping(self) -> web.Response:
+        with suppress(PopoutError):
+            if await self._backend.ready_workers(self._backend.current):
+                return web.json_response({"status": "Healthy"})
+        return web.json_response({"status": "Unhealthy"}, status=503)
+
+    def _check_key(self, request: web.Request) -> None:
+        scheme, _, key = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(key.strip().encode(errors="replace"), self._key):
+            raise Refusal("key", "the key is missing or wrong; send the header `Authorization: Bearer KEY`")
+
+    async def _predict(self, request: web.Request, endpoint: str) -> Reply:
+        if endpoint == "other":
+            paths = ", ".join(f"/predictions/{name}" for name in self._backend.current.endpoints)
+            raise Refusal("endpoint", f"this server answers at {paths}")
+        if request.method not in ("POST", "PUT"):
+            raise Refusal("method", "send a POST, as with curl -F image=@photo.jpg")
+        with self._place() as take:
+            fields = await read_form(request, take)
+            await asyncio.to_thread(check_request, endpoint, fields, self._concepts)
+            return await self._backend.predict(endpoint, fields)
+
+    @contextmanager
+    def _place(self) -> Iterator[Callable[[int], None]]:
+        """In the queue, and in memory."""
+        taken, full = 0, Refusal("overload", "the server's queue is full; send this again in a moment")
+        if self._held >= self._room:
+            raise full
+
+        def take(size: int) -> None:
+            nonlocal taken
+            if self._bytes + size > HELD_BYTES:
+                raise full
+            taken, self._bytes = taken + size, self._bytes + size
+
+        self._held += 1
+        try:
+            yield take
+        finally:
+            self._held, self._bytes = self._held - 1, self._bytes - taken
+
+
+def _is_local(request: web.Request) -> bool:
+    own, peer = request.get_extra_info("sockname"), request.remote
+    return bool(own and peer and (peer == own[0] or ip_address(peer).is_loopback))

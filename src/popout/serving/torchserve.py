@@ -1,0 +1,92 @@
+"""TorchServe's process. It answers on Unix sockets in the run folder, where no other user can reach it."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import ts
+
+from popout.encoders.weights import FOLDER_VARIABLE
+from popout.limits import MAX_REQUEST_BYTES, MAX_REQUEST_PIXELS
+from popout.serving.capacity import Capacity
+from popout.serving.handler import CONCEPTS_VARIABLE, FAILURES_VARIABLE
+from popout.serving.java import find_java
+
+INFERENCE, MANAGEMENT, STORE, FAILURES, CONCEPTS = "infer", "manage", "store", "failures", "concepts"  # in that folder
+PR_SET_PDEATHSIG = 1
+
+
+@contextmanager
+def torchserve(run: Path, logs: Path, capacity: Capacity) -> Iterator[subprocess.Popen[bytes]]:
+    """With no model yet."""
+    home = Path(ts.__file__).parents[1]
+    (run / STORE).mkdir()
+    (run / "config.properties").write_text(_configuration(run, capacity))
+    (run / "log4j2.xml").write_bytes(Path(__file__).with_name("log4j2.xml").read_bytes())
+    # TorchServe lets TS_* variables override its configuration, keys and addresses included.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("TS_", "POPOUT_API_KEY"))}
+    ours = {
+        FOLDER_VARIABLE: run,
+        FAILURES_VARIABLE: run / FAILURES,
+        CONCEPTS_VARIABLE: run / CONCEPTS if (run / CONCEPTS).exists() else "",
+        "TMPDIR": run,
+        "LOG_LOCATION": logs,
+        **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), capacity.threads),
+    }
+    # This is the command that `torchserve --start` runs. Without that go-between, we own the process.
+    command = [
+        *(find_java(), "-Xms64m", "-Xmx2g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"),
+        *(f"-Dmodel_server_home={home}", f"-Djava.io.tmpdir={run}", f"-Dlog4j.configurationFile={run}/log4j2.xml"),
+        *("-cp", str(home / "ts/frontend/*"), "org.pytorch.serve.ModelServer", "--python", sys.executable),
+        *("-f", str(run / "config.properties"), "-s", str(run / STORE), "-ncs"),
+    ]
+    with (logs / "java.log").open("wb") as errors:
+        process = subprocess.Popen(
+            command,
+            cwd=run,
+            env=inherited | {name: str(value) for name, value in ours.items()},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=errors,
+            umask=0o077,
+            start_new_session=True,
+            preexec_fn=_die_with_parent if sys.platform == "linux" else None,
+        )
+    try:
+        yield process
+    finally:  # it holds nothing that needs an orderly end
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _configuration(run: Path, capacity: Capacity) -> str:
+    settings = {
+        "inference_address": f"unix:{run / INFERENCE}",
+        "management_address": f"unix:{run / MANAGEMENT}",
+        "enable_model_api": "true",
+        "allowed_urls": "(?!)",  # matches none
+        "enable_metrics_api": "false",
+        "disable_system_metrics": "true",
+        # gRPC can't be closed or put on a socket. TorchServe's own keys, which stay in the run folder, guard it.
+        "grpc_inference_address": "127.0.0.1",
+        "grpc_management_address": "127.0.0.1",
+        "grpc_inference_port": 0,
+        "grpc_management_port": 0,
+        "token_expiration_min": 100 * 365 * 24 * 60,
+        "decode_input_request": "false",
+        "number_of_gpu": capacity.gpus,
+        "job_queue_size": 10_000,  # the queue that counts is in front
+        "max_request_size": MAX_REQUEST_BYTES,
+        "max_response_size": 2 * MAX_REQUEST_PIXELS,  # a larger answer would kill its worker; a PNG takes at most half
+    }
+    return "".join(f"{name}={value}\n" for name, value in settings.items())
+
+
+def _die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
