@@ -21,8 +21,9 @@ from PIL import Image
 from torch import Tensor
 
 import popout
-from popout.encoders.encoder import Encoder, choose_device
+from popout.encoders.encoder import Encoder
 from popout.encoders.grid import SCENE_PATCHES, Features, fit
+from popout.encoders.precision import choose_device
 from popout.encoders.weights import DINOV2
 from popout.folders import list_images
 from popout.images import read_image

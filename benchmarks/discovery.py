@@ -16,7 +16,7 @@ from popout.bottom_up.discovery import BottomUp
 from popout.bottom_up.fixtures import Fixtures
 from popout.bottom_up.saliency import SaliencyHead
 from popout.encoders.cache import CachedEncoder
-from popout.encoders.encoder import choose_device
+from popout.encoders.precision import choose_device
 from popout.encoders.weights import DINOV2
 from popout.images import read_image
 from popout.indexing.adapt import EPOCHS, PROTOTYPES
@@ -27,7 +27,7 @@ from popout.loop import seeded
 from popout.manifest import BUNDLED
 from popout.report import complain
 from popout.training.evaluation import Discovery
-from popout.training.ingest import ingest
+from popout.training.ingest import ingest_plain
 from popout.views import PatchScene
 
 SIZES = (10, 50, 250, 1000)
@@ -46,7 +46,7 @@ def from_nothing(studies: Studies) -> BottomUp:
 
 
 def main(folder: Path) -> None:
-    dataset = ingest(folder.name, folder, "auto", None, val_share=0.2, keep_splits=True, held_out=[])
+    dataset = ingest_plain(folder, keep_splits=True)
     encoder = CachedEncoder(DINOV2, choose_device("auto"), WORKSPACE / CACHE)
     bundled, images = BottomUp.load(BUNDLED, encoder.device), sorted((r.key, Path(r.path)) for r in dataset.records)
     rows = {

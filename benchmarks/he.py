@@ -13,12 +13,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import yaml
 from PIL import Image
 from safetensors import safe_open
 from torch import Tensor
 from torch.nn import functional as F
 
 from pipelines.stage import DATA, DATASET
+from pipelines.workspace import CHECKOUT
 from popout.boxes import Boxes
 from popout.concept import Concept
 from popout.images import read_image
@@ -31,7 +33,7 @@ from popout.result import Result
 from popout.scene import Scene
 from popout.training.dataset import Dataset, Record
 from popout.training.evaluation import Search, mean_figures, percent, truth
-from popout.training.ingest import ingest_whole
+from popout.training.ingest import ingest_plain
 from popout.training.metrics import Tally
 from popout.training.paper.stages import CATEGORY, NAMER_FILE
 from popout.training.protocol import ExemplarSet, cropped, draw_sets, some_images
@@ -40,7 +42,7 @@ from popout.training.tables import common_classes, markdown, without_small
 NETWORKS = DATA / "networks"
 UNIFIED = [f"unified_{count}" for count in (1, 2, 3, 4)]
 SETS, QUERIES, IMAGES = 5, 20, 60  # of exemplars and of cropped objects for each class; and to search
-SYNONYMS = {"airplane", "couch", "dining table", "motorcycle", "potted plant", "tv"}  # COCO's names for VOC's classes
+SYNONYMS = set(yaml.safe_load((CHECKOUT / "pipelines/bundle.yaml").read_bytes())["evaluate"]["synonyms"])
 
 Scorer = Callable[[ExemplarSet], np.ndarray]  # of the queries
 
@@ -103,7 +105,7 @@ def search(sets: list[ExemplarSet], images: list[Record], mask_classes: list[str
         for record in track(images, name):
             scene, mask = Scene(read_image(record.path)), np.asarray(Image.open(record.mask or ""))
             centre = (record.width / 2, record.height / 2)
-            guess = Result(0, centre, Boxes.of([], []), scene.raster.rgb, lambda w, h: np.zeros((h, w)))
+            guess = Result(0, centre, Boxes.of([], []), scene.raster, lambda w, h: np.zeros((h, w)))
             found = [
                 replace(guess, score=random.random()) if name == "chance" else finder.find(scene, one.concept, 1)
                 for one in right
@@ -137,4 +139,4 @@ def main(seen: Dataset, unseen: Dataset) -> None:
 
 
 if __name__ == "__main__":
-    main(*(ingest_whole(Path(folder)) for folder in sys.argv[1:3]))
+    main(*(ingest_plain(Path(folder)) for folder in sys.argv[1:3]))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import popout
 from popout.training.evaluation import percent, truth
-from popout.training.ingest import ingest_whole
+from popout.training.ingest import ingest_plain
 from popout.training.protocol import draw_sets, some_images
 from popout.training.tables import markdown
 
@@ -22,8 +22,8 @@ COUNTS = ((1, 0), (1, 1), (4, 0), (4, 4))  # of exemplars and counter-examples
 
 
 def main(pool: Path, searched: Path) -> None:
-    model, records = popout.load(), ingest_whole(searched).records
-    drawn = draw_sets(ingest_whole(pool).training(), 4, SETS)
+    model, records = popout.load(), ingest_plain(searched).records
+    drawn = draw_sets(ingest_plain(pool).training(), 4, SETS)
     rows: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for pair in PAIRS:
         sets, scenes = {name: [asked for asked in drawn if asked.label == name] for name in pair}, {}

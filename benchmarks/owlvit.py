@@ -1,41 +1,41 @@
-"""`find`, file to answer, beside a bare pass of OWL-ViT's encoder: python -m benchmarks.owlvit FOLDER
+"""OWL-ViT B/32's image-guided detection, as a peer. As a script: IMAGE EXEMPLAR DTYPE ATTENTION DEVICE
 
-Needs `pip install transformers`. The two take turns on each image, in one process and the same precision.
+It is spared its own image processor and the suppression of overlapping boxes, which would only make it slower.
 """
 
-import statistics
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
-from transformers import OwlViTVisionModel
+from PIL import Image
+from transformers import OwlViTForObjectDetection
 
-import popout
-from popout.encoders.encoder import fastest_dtype
-from popout.folders import list_images
-from popout.images import read_image
+REPOSITORY, SIDE = "google/owlvit-base-patch32", 768
+MEAN, STD = (0.4815, 0.4578, 0.4082), (0.2686, 0.2613, 0.2758)
+
+
+class OwlVit:
+    @torch.inference_mode()
+    def __init__(self, exemplar: Path, dtype: str, attention: str, device: str) -> None:
+        self._model = OwlViTForObjectDetection.from_pretrained(
+            REPOSITORY, dtype=getattr(torch, dtype), attn_implementation=attention, use_kernels=False
+        ).to(device)
+        grid = self._grid(exemplar)
+        self._query = self._model.embed_image_query(grid.flatten(1, 2), grid)[0]
+
+    @torch.inference_mode()
+    def __call__(self, image: Path) -> np.ndarray:
+        grid = self._grid(image)
+        logits = self._model.class_predictor(grid.flatten(1, 2), self._query)[0][0, :, 0]
+        return self._model.box_predictor(grid.flatten(1, 2), grid)[0, logits > 0].float().cpu().numpy()
+
+    def _grid(self, image: Path) -> torch.Tensor:
+        rgb = np.array(Image.open(image).convert("RGB").resize((SIDE, SIDE)))
+        pixels = torch.from_numpy(rgb).to(self._model.device) / 255
+        pixels = (pixels - pixels.new_tensor(MEAN)) / pixels.new_tensor(STD)
+        return self._model.image_embedder(pixels.permute(2, 0, 1)[None].to(self._model.dtype))[0]
+
 
 if __name__ == "__main__":
-    images, model = list_images([Path(sys.argv[1])])[:34], popout.load(device="cpu")
-    concept, dtype = model.concept(images[:4]), fastest_dtype(model.device)
-    peers = {
-        kind: OwlViTVisionModel.from_pretrained(
-            "google/owlvit-base-patch32", dtype=dtype, attn_implementation=kind, use_kernels=False
-        )
-        for kind in ("eager", "sdpa")
-    }
-    times: dict[str, list[float]] = {name: [] for name in ("popout", *peers)}
-    for image in images[4:]:
-        pixels = (
-            torch.tensor(np.asarray(read_image(image).rgb.resize((768, 768)))).permute(2, 0, 1)[None].to(dtype) / 255
-        )
-        for name, taken in times.items():
-            start = time.perf_counter()
-            with torch.no_grad():
-                peers[name](pixels) if name in peers else model.find(image, concept)
-            taken.append(time.perf_counter() - start)
-    for name, taken in times.items():
-        title = f"OWL-ViT's encoder, {name} attention" if name in peers else "popout's find"
-        print(f"{title}: {1000 * statistics.median(taken):.0f} ms")
+    print(OwlVit(Path(sys.argv[2]), *sys.argv[3:])(Path(sys.argv[1])))

@@ -16,7 +16,7 @@ from popout.annotation.answers import Answer, packed
 from popout.boxes import Boxes, iou
 from popout.training.dataset import Record
 from popout.training.evaluation import LOW_THRESHOLD, percent, truth
-from popout.training.ingest import ingest_whole
+from popout.training.ingest import ingest_plain
 from popout.training.metrics import HIT, Tally
 from popout.training.tables import markdown
 
@@ -50,7 +50,7 @@ def figures(made: Made, records: dict[str, Record]) -> dict[str, float]:
 
 
 def main(images: Path, examples: Path, labelled: Path, out: Path) -> None:
-    records = {Path(record.path).name: record for record in ingest_whole(labelled).records}
+    records = {Path(record.path).name: record for record in ingest_plain(labelled).records}
     popout.annotate(images, out, examples=examples, threshold=LOW_THRESHOLD)
     before, answers = read(out), []
     cards = [

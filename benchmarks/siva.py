@@ -23,7 +23,7 @@ from popout.paper.proposals import Proposer, Sampler, answer
 from popout.progress import track
 from popout.training.dataset import Record
 from popout.training.evaluation import Discovery, percent, truth
-from popout.training.ingest import ingest
+from popout.training.ingest import ingest_plain
 from popout.training.metrics import HIT, PixelTally
 from popout.training.protocol import some_images
 from popout.training.tables import markdown
@@ -59,7 +59,7 @@ def first_boxes(proposer: Proposer, records: list[Record]) -> str:
         )
         rows = {"coherent": own, "nms": own, "coherent, flat map": flat, "coherent, another image's map": borrowed}
         for name, sampler in rows.items():
-            found = answer(image, sampler, 1, 0, name.partition(",")[0])
+            found = answer(read_image(image), sampler, 1, 0, name.partition(",")[0])
             for row in (name, "coherent, validation split")[: 1 + (name == "coherent" and record.split == "val")]:
                 outcomes[row].add(found, record, None)
                 for side, true in subset.items():
@@ -81,7 +81,7 @@ def proposal_curves(proposer: Proposer, records: list[Record], sampling: str) ->
     objects, images, wanted, boxes = np.zeros(TOP), np.zeros(TOP), 0, len(records) * np.arange(1, 1 + TOP)
     for record in track(records, sampling):
         image, (true, difficult) = read_image(record.path).rgb, truth(record)
-        hits = iou(answer(image, proposer.sampler(image), TOP, 0, sampling).boxes.xyxy, true) > HIT
+        hits = iou(answer(read_image(image), proposer.sampler(image), TOP, 0, sampling).boxes.xyxy, true) > HIT
         firsts = np.where(hits.any(0), hits.argmax(0), TOP)
         objects += (firsts[~difficult, None] <= np.arange(TOP)).sum(0)
         images += firsts.min(initial=TOP) <= np.arange(TOP)
@@ -106,7 +106,7 @@ def pixel_curves(proposer: Proposer, records: list[Record]) -> dict[str, PixelTa
 
 def main(model: Path, voc07: Path, voc12: Path, picture: Path) -> None:
     proposer = Proposer.load(model, torch.device("cpu"))
-    boxed, masked = (ingest(folder.name, folder, "voc", None, 0, True, []) for folder in (voc07, voc12))
+    boxed, masked = (ingest_plain(folder, keep_splits=True) for folder in (voc07, voc12))
     print(first_boxes(proposer, boxed.records), end="\n\n", flush=True)
     figure, rows = Figure((12, 3.6), layout="constrained"), []
     axes = figure.subplots(1, 3, subplot_kw={"xlabel": "recall", "ylabel": "precision", "xlim": (0, 1)})

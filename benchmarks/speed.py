@@ -1,106 +1,87 @@
-"""Time each verb, file to answer, through the API, the command line and HTTP: python -m benchmarks.speed FOLDER"""
+"""Time popout beside its peers, and then through each interface, file to answer: python -m benchmarks.speed FOLDER"""
 
-import statistics
-import subprocess
-import sys
+import argparse
 import tempfile
-import time
-from collections.abc import Callable, Sequence
-from itertools import count
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
-import requests
 import torch
 
 import popout
-from popout.files import write_whole
-from popout.folders import list_images
+from benchmarks.peers import COMPARISONS
+from benchmarks.setup import IMAGES, Setup
+from benchmarks.timing import Work, in_turns, peak_megabytes, run
+from popout.encoders.precision import choose_precision
 from popout.images import read_image
 from popout.indexing.adapt import adapt
-from popout.manifest import BUNDLED
 from popout.report import complain
-from popout.serving.launcher import serving
-
-IMAGES = 40
+from serving.local import COMMAND, local_server
 
 
-def report(name: str, work: Callable[[Path], object], images: Sequence[Path]) -> None:
-    work(images[0])
-    times = []
-    for image in images:
-        start = time.perf_counter()
-        work(image)
-        times.append(time.perf_counter() - start)
-    print(f"| {name} | {1000 * statistics.median(times):.0f} |", flush=True)
+def report(name: str, work: Work, inputs: Sequence[Any], warm: int = 1, own: bool = True) -> None:
+    with peak_megabytes(own) as peak:
+        (ms,) = in_turns([work], inputs, warm)
+    print(f"| {name} | {ms:.0f} | {peak[0] or ''} |", flush=True)
 
 
-def time_library(images: list[Path], scratch: Path) -> None:
-    model = popout.load()
-    concepts = [model.concept(images[i : i + 4]) for i in range(20)]
-    concepts[0].save(scratch / "four.concept")
-    for image in images:  # the first image of each shape pays for setting up its kernels
-        model.discover(image)
-    report("`find`", lambda image: model.find(image, concepts[0]), images)
-    report("`find`, with the full-size map", lambda image: model.find(image, concepts[0]).saliency, images)
-    report(
-        "`find`, 20 concepts", lambda image: [model.find(s, c) for s in [model.encode(image)] for c in concepts], images
-    )
-    report("`identify`", lambda image: model.identify(image, concepts[0]), images)
+def library(setup: Setup) -> None:
+    model, images, concept = setup.model, setup.images, setup.concepts[0]
+    report("`find`", setup.find, images, len(images))
+    report("`find`, with the full-size map", lambda image: setup.find(image).saliency, images)
+    report("`identify`", lambda image: model.identify(image, concept), images)
     report("`discover`", model.discover, images)
-    report("`discover`, 1,000 boxes", lambda image: model.discover(image, 1000, 0), images[:10])
-    report("`concept`, 16 exemplars", lambda _: model.concept(images[:16]), images[:3])
-    large, frame = scratch / "large.jpg", scratch / "frame.jpg"
-    for path, size in ((large, (4000, 3000)), (frame, (1920, 1080))):
-        read_image(images[0]).rgb.resize(size).save(path)
+    report("`discover`, 1,000 boxes", lambda image: model.discover(image, 1000, 0), images[:15])
+    report("`concept`, 16 exemplars", lambda _: model.concept(images[-16:]), images[:3])
+    sixteen, frame = model.concept(images[-16:]), setup.scratch / "frame.jpg"
+    report("`find`, 16 exemplars", lambda image: model.find(image, sixteen), images[:15])
+    read_image(images[0]).rgb.resize((1920, 1080)).save(frame)
     small = model.concept([(frame, (900, 500, 930, 530))])
-    report("`find`, 12 megapixels", lambda image: model.find(image, concepts[0]), [large] * 5)
-    report("`find`, 30-pixel objects in 1920 x 1080", lambda image: model.find(image, small), [frame] * 2)
-    for image in images:
-        write_whole(scratch / "folder" / image.name, image.read_bytes())
-    runs = (scratch / f"labels {number}" for number in count())
-    report(f"`annotate`, from nothing, {IMAGES} images", lambda f: popout.annotate(f, next(runs)), [scratch / "folder"])
-    adapt(images, scratch / "paper", "paper", "auto", complain)
-    for name, source in (("within the image", "paper"), ("with a corpus", scratch / "paper")):
-        report(f"`paper`'s `discover`, {name}", popout.load(source).discover, images[:15])
+    report("`find`, a 30-pixel piece of a 1920 x 1080 frame", lambda image: model.find(image, small), [frame], 0)
+    adapt(images, setup.scratch / "paper", "paper", setup.device, complain)
+    for name, source in (("within the image", "paper"), ("with a corpus", setup.scratch / "paper")):
+        report(f"`paper`'s `discover`, {name}", popout.load(source, setup.device).discover, images[:15])
 
 
-def time_command(images: list[Path], scratch: Path) -> None:
-    def run(*arguments: object) -> None:
-        subprocess.run([sys.executable, "-m", "popout", *map(str, arguments)], check=True, capture_output=True)
+def commands(setup: Setup) -> None:
+    def command(name: str, *arguments: object) -> None:
+        report(name, lambda _: run(*COMMAND, *arguments, "--device", setup.device), [0], 0, own=False)
 
-    report("`popout --help`", lambda _: run("--help"), images[:5])
-    report(
-        "`popout find`, cold, one image",
-        lambda image: run("find", image, "--concept", scratch / "four.concept"),
-        images[:3],
-    )
-    report(
-        f"`popout find`, cold, {len(images)} images",
-        lambda _: run("find", *images, "--concept", scratch / "four.concept"),
-        images[:1],
-    )
+    report("`popout --help`", lambda _: run(*COMMAND, "--help"), range(5), own=False)
+    for times in (1, 10):
+        folder, size = setup.folder(times), f"{times * IMAGES} images"
+        command(f"`popout find`, {size}", "find", folder, "--concept", setup.saved / "one.concept")
+        command(f"`popout annotate` from nothing, {size}", "annotate", folder, "--out", setup.scratch / size)
+    command(f"`popout index`, {IMAGES} images", "index", setup.folder(1), "--out", setup.scratch / "index")
 
 
-def time_server(images: list[Path], scratch: Path) -> None:
-    start = time.perf_counter()
-    with serving(BUNDLED, scratch / "server", 0, scratch) as server, requests.Session() as session:
-        print(f"| Server start | {1000 * (time.perf_counter() - start):.0f} |")
-        session.trust_env, session.headers["Authorization"] = False, f"Bearer {server.key}"
+def server(setup: Setup) -> None:
+    starting, started = local_server(setup.scratch / "alone", "--concepts", setup.saved, "--device", setup.device), []
+    with ExitStack() as stack:
+        report("Server start", lambda _: started.append(stack.enter_context(starting)), [0], 0, own=False)
+        client = popout.Client(started[0].url, started[0].key)
+        report("HTTP `localise`, one client", lambda image: client.find(image, concept="one"), setup.images, own=False)
+        report("HTTP `proposals`, one client", client.discover, setup.images, own=False)
 
-        def post(endpoint: str, image: Path, **fields: str) -> None:
-            session.post(
-                f"{server.url}/predictions/{endpoint}", fields, files={"image": image.read_bytes()}
-            ).raise_for_status()
 
-        report("HTTP `localise`, named concept", lambda image: post("localise", image, concept="four"), images)
-        report("HTTP `proposals`", lambda image: post("proposals", image), images)
+def main() -> None:
+    parts: dict[str, Any] = {part.__name__: part for part in (library, commands, server, *COMPARISONS)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="of photographs")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        setup, chosen = Setup(given.folder, Path(scratch), given.device), [parts[name] for name in given.only]
+        print(f"{setup.model}, {choose_precision(setup.model.device)}, {torch.get_num_threads()} threads")
+        print("\n| Work | Median ms | Peak MB |\n|---|---|---|")
+        for part in (part for part in chosen if part not in COMPARISONS):  # first, or the peers would count as memory
+            part(setup)
+        print("\n| popout | ms | Against | ms | Ratio |\n|---|---|---|---|---|")
+        for name, ours, rival, theirs in (row for part in chosen if part in COMPARISONS for row in part(setup)):
+            print(f"| {name} | {ours:.0f} | {rival} | {theirs:.0f} | {theirs / ours:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
-    photographs = list_images([Path(sys.argv[1])])[:IMAGES]
-    if len(photographs) < IMAGES:
-        sys.exit(f"the benchmark needs a folder of {IMAGES} or more photographs")
-    print(f"{popout.load()}, {torch.get_num_threads()} threads\n\n| Work | Median ms |\n|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        for part in (time_library, time_command, time_server):
-            part(photographs, Path(folder))
+    main()

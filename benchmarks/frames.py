@@ -1,0 +1,32 @@
+"""Large frames with a few small objects, composed from photographs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from popout.images import read_image
+
+SIZE, OBJECT = (4000, 3000), 30
+
+
+def mosaic(photographs: Sequence[Path], across: int, random: np.random.Generator) -> Image.Image:
+    frame, (width, height) = Image.new("RGB", SIZE), (length // across for length in SIZE)
+    for place, chosen in enumerate(random.choice(len(photographs), across**2)):
+        photograph = read_image(photographs[chosen]).rgb.resize((width, height))
+        frame.paste(photograph, (place % across * width, place // across * height))
+    return frame
+
+
+def scatter(frame: Image.Image, thing: Image.Image, count: int, random: np.random.Generator) -> np.ndarray:
+    """Paste round copies of `thing`, each turned and sized a little differently. Returns their xyxy."""
+    boxes = []
+    for _ in range(count):
+        side = OBJECT + int(random.integers(-4, 5))
+        outline = Image.new("L", (side, side))
+        ImageDraw.Draw(outline).ellipse((0, 0, side - 1, side - 1), 255)
+        x, y = (int(random.integers(length - side)) for length in frame.size)
+        frame.paste(thing.rotate(random.uniform(-20, 20)).resize(outline.size), (x, y), outline)
+        boxes.append((x, y, x + side, y + side))
+    return np.array(boxes)

@@ -1,0 +1,149 @@
+"""popout beside its peers, and beside itself where a goal is a ratio. Each pair takes turns on the same inputs."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from itertools import count
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from skimage import data
+
+import popout
+from benchmarks.frames import mosaic, scatter
+from benchmarks.setup import Setup
+from benchmarks.timing import Work, in_turns, run
+from popout.boxes import iou
+from popout.encoders.precision import Precision
+from popout.encoders.vit import VisionTransformer
+from popout.encoders.weights import DINO, locate
+from popout.images import read_image
+from serving.local import COMMAND, local_server
+
+Row = tuple[str, float, str, float]  # popout's work and its milliseconds; what it is set against, and that one's
+CLIENTS, FRAMES, OBJECTS = 8, 3, 6
+
+
+def _fastest(peers: Mapping[str, Work], images: list[Path]) -> str:
+    return list(peers)[int(np.argmin(in_turns(list(peers.values()), images[:2])))]
+
+
+def _dtypes(setup: Setup) -> tuple[str, ...]:
+    return ("float32", "bfloat16", *["float16"] * (setup.device != "cpu"))
+
+
+def against_owlvit(setup: Setup) -> Iterator[Row]:
+    from benchmarks.owlvit import OwlVit
+
+    images, like, device = setup.images, setup.scratch / "like.png", setup.device
+    setup.concepts[0].like[0].crop.rgb.save(like)
+    peers = {f"{d} {a}": OwlVit(like, d, a, device) for d in _dtypes(setup) for a in ("sdpa", "eager")}
+    best = _fastest(peers, images)
+    ours, theirs = in_turns([setup.find, peers[best]], images)
+    yield "`find`", ours, f"OWL-ViT B/32, {best}", theirs
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    cold: list[Work] = [
+        lambda image: run(*COMMAND, "find", image, "--like", like, "--device", device),
+        lambda image: run(sys.executable, "-m", "benchmarks.owlvit", image, like, *best.split(), device, env=offline),
+    ]
+    ours, theirs = in_turns(cold, images[:5])
+    yield "A cold `popout find`", ours, "a cold OWL-ViT script", theirs
+
+
+def against_dino(setup: Setup) -> Iterator[Row]:
+    def bare_pass(dtype: str) -> Work:
+        network = VisionTransformer(load_file(locate(DINO)), setup.model.device, Precision(getattr(torch, dtype)))
+
+        @torch.inference_mode()
+        def work(image: Path) -> float:
+            rgb = np.asarray(read_image(image).rgb)
+            pixels = np.pad(rgb, [(0, -rgb.shape[0] % 16), (0, -rgb.shape[1] % 16), (0, 0)])  # as LOST does
+            return network(torch.from_numpy(pixels)[None].to(setup.model.device)).embedding[0, 0].item()
+
+        return work
+
+    peers = {dtype: bare_pass(dtype) for dtype in _dtypes(setup)}
+    best = _fastest(peers, setup.images)
+    ours, theirs = in_turns([setup.model.discover, peers[best]], setup.images, len(setup.images))
+    yield "`discover`", ours, f"a bare pass of DINO ViT-S/16, {best}", theirs
+
+
+def many_concepts(setup: Setup) -> Iterator[Row]:
+    def one_by_one(image: Path) -> None:
+        scene = setup.model.encode(image)
+        for concept in setup.concepts:
+            setup.model.find(scene, concept)
+
+    works: list[Work] = [setup.find, lambda image: setup.model.find_each(image, setup.concepts), one_by_one]
+    one, together, apart = in_turns(works, setup.images)
+    yield f"`find_each`, {len(setup.concepts)} concepts", together, "one concept", one
+    yield f"`find` on one scene, {len(setup.concepts)} times", apart, "one concept", one
+
+
+def large_images(setup: Setup) -> Iterator[Row]:
+    random, pairs = np.random.default_rng(0), []
+    for number, image in enumerate(
+        setup.images[:8]
+    ):  # with a sensor's noise, which is what makes a photograph's file large
+        pairs.append([setup.scratch / f"{size} {number}.jpg" for size in ("large", "small")])
+        large = np.asarray(read_image(image).rgb.resize((4000, 3000))) + random.integers(
+            -6, 7, (3000, 4000, 1), np.int16
+        )
+        (photograph := read_image(large.clip(0, 255).astype(np.uint8)).rgb).save(pairs[-1][0], quality=92)
+        photograph.resize((500, 375)).save(pairs[-1][1], quality=92)
+    large_ms, small_ms = in_turns([lambda pair: setup.find(pair[0]), lambda pair: setup.find(pair[1])], pairs)
+    yield f"`find`, 12 megapixels in {pairs[0][0].stat().st_size / 1e6:.1f} MB", large_ms, "500 x 375", small_ms
+
+
+def small_objects(setup: Setup) -> Iterator[Row]:
+    random, trials = np.random.default_rng(0), []
+    things = data.coins()[16:72, 306:364], data.chelsea()[10:298, 60:390], data.coffee()[16:300, 168:412]
+    for number, thing in enumerate(read_image(thing).rgb for thing in things[:FRAMES]):
+        first, frame = (mosaic(setup.images, 2 + number, random) for _ in range(2))
+        concept = setup.model.concept([(first, box) for box in scatter(first, thing, 3, random)])
+        trials.append((file := setup.scratch / f"frame {number}.jpg", concept, scatter(frame, thing, OBJECTS, random)))
+        frame.save(file, quality=92)
+    tallies = np.zeros((2, 2), int)
+
+    def search(every: bool, file: Path, concept: popout.Concept, true: np.ndarray) -> None:
+        with patch("popout.top_down.scout.FEWEST_TILES", 10**6) if every else nullcontext():
+            boxes = setup.model.find(file, concept).boxes
+        tallies[int(every)] += (iou(true, boxes.xyxy) > 0.5).any(1).sum(), len(boxes)
+
+    ours, theirs = in_turns([lambda trial: search(False, *trial), lambda trial: search(True, *trial)], trials, 0)
+    found = [f"{hits} of {FRAMES * OBJECTS} found in {boxes} boxes" for hits, boxes in tallies]
+    yield f"`find`, 30-pixel objects in 12 megapixels: {found[0]}", ours, f"every tile: {found[1]}", theirs
+
+
+def interfaces(setup: Setup) -> Iterator[Row]:
+    model, folder, images = setup.model, setup.folder(5), sorted(setup.folder(5).iterdir())
+    outs = (setup.scratch / f"labels {number}" for number in count())
+
+    def library(_: object) -> None:
+        for scene in model.encode_many(images):
+            assert isinstance(scene, popout.Scene)
+            setup.find(scene)
+
+    def annotate(_: object) -> None:
+        popout.annotate(folder, next(outs), examples=setup.saved, device=setup.device)
+
+    with local_server(setup.scratch / "server", "--concepts", setup.saved, "--device", setup.device) as server:
+
+        def post(image: Path) -> None:
+            server.post("localise", {"image": image.read_bytes(), "concept": "one"}).raise_for_status()
+
+        def served(_: object) -> None:
+            with ThreadPoolExecutor(CLIENTS * (1 if setup.device == "cpu" else 6)) as pool:
+                list(pool.map(post, images))
+
+        own, labelled, http = (ms / len(images) for ms in in_turns([library, annotate, served], [0, 1], 0))
+    yield f"`annotate`, an image of {len(images)}", labelled, "the library", own
+    yield "HTTP `localise` under load, an image", http, "the library", own
+
+
+COMPARISONS = (against_dino, many_concepts, large_images, small_objects, interfaces, against_owlvit)

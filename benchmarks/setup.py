@@ -1,0 +1,38 @@
+"""What the speed benchmarks share: a model, photographs, and concepts of objects in other photographs."""
+
+from pathlib import Path
+
+import popout
+from popout.files import write_whole
+from popout.folders import list_images
+from popout.images import ImageLike, read_image
+from popout.labels.entry import whole_pixels
+
+IMAGES, CONCEPTS = 40, 20
+
+
+class Setup:
+    def __init__(self, photographs: Path, scratch: Path, device: str) -> None:
+        self._all = list_images([photographs])
+        if len(self._all) < 10 * IMAGES:
+            raise popout.InputError(f"the benchmark needs a folder of {10 * IMAGES} or more photographs")
+        self.images, self.scratch, self.device = self._all[:IMAGES], scratch, device
+        self.model = model = popout.load(device=device)
+        crops = []
+        for image in self._all[-3 * CONCEPTS :]:  # each one's main object, and then the three most like it
+            box = model.discover(scene := model.encode(image), 1, 0).boxes.xyxy
+            crops.append((read_image(image).rgb.crop(whole_pixels(tuple(box[0]))), model.describe(scene, box)[0]))
+        alike = [sorted(crops, key=lambda other: ((other[1] - seed) ** 2).sum())[:4] for _, seed in crops[:CONCEPTS]]
+        self.concepts = [model.concept([crop for crop, _ in four]) for four in alike]
+        self.saved = scratch / "concepts"
+        self.concepts[0].save(self.saved / "one.concept")
+
+    def find(self, image: ImageLike | popout.Scene) -> popout.Result:
+        return self.model.find(image, self.concepts[0])
+
+    def folder(self, times: int) -> Path:
+        """Of that many times the usual number of images."""
+        if not (folder := self.scratch / f"folder {times}").exists():
+            for number, image in enumerate(self._all[: times * IMAGES]):
+                write_whole(folder / f"{number}{image.suffix}", image.read_bytes())
+        return folder
