@@ -1,4 +1,6 @@
 PYTHON ?= python3
+PORT ?= 5000
+DEVICE ?= cpu
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
@@ -33,16 +35,17 @@ register: repro  ## bring MLflow and the champion's archives up to date: after a
 serve: register  ## serve the champion's archives
 	$(BIN)/popout serve --archives data/archives
 
-ui: install  ## MLflow, on http://127.0.0.1:5000
-	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui --workers 1 --host 127.0.0.1 --port $(or $(PORT),5000) \
-		--backend-store-uri sqlite:///mlflow.db
+ui: install  ## MLflow, on loopback
+	@echo "Open http://127.0.0.1:$(PORT)/#/experiments/1/runs?workflowType=machine_learning"
+	MLFLOW_ENABLE_AI_GATEWAY=false MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui --workers 1 \
+		--host 127.0.0.1 --port $(PORT) --backend-store-uri sqlite:///mlflow.db
 
 bundle: install  ## train the bundled model: make bundle DATA=VOCdevkit/VOC2007
 	$(BIN)/python -m pipelines.bundle "$(DATA)" $(BENCHMARKS)
 
 benchmark: install  ## time popout and its peers on a folder of photographs: make benchmark DATA=FOLDER [DEVICE=cuda]
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
-	$(BIN)/python -m benchmarks.speed "$(DATA)" --device $(or $(DEVICE),cpu)
+	$(BIN)/python -m benchmarks.speed "$(DATA)" --device $(DEVICE)
 
 load: install  ## put a server on loopback under load: make load DATA=FOLDER
 	$(BIN)/python -m serving.load "$(DATA)"

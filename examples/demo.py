@@ -39,7 +39,7 @@ def main() -> None:
     print("The server has stopped.\n\n== Drawing the bundled model's answers on real photographs", flush=True)
     draw_gallery(OUT)
     print(f"The pictures are in {OUT.resolve()}; gallery.jpg shows them together.")
-    print("For the MLflow UI, run `make ui` and open http://127.0.0.1:5000")
+    print("For the MLflow UI, run `make ui`")
 
 
 if __name__ == "__main__":

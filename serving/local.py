@@ -29,7 +29,7 @@ class LocalServer:
     def request(self, method: str, path: str, key: str | None = None, **options: Any) -> requests.Response:
         with requests.Session() as session:
             session.trust_env, session.headers["Authorization"] = False, f"Bearer {key or self.key}"
-            return session.request(method, self.url + path, **{"timeout": 120} | options)
+            return session.request(method, self.url + path, timeout=120, **options)
 
     def post(self, endpoint: str, fields: Any, **options: Any) -> requests.Response:
         return self.request("POST", f"/predictions/{endpoint}", files=fields, **options)
@@ -39,7 +39,8 @@ class LocalServer:
 
     def family(self) -> list[psutil.Process]:
         """The front, TorchServe, and then the workers."""
-        return [(front := psutil.Process(self.process.pid)), *front.children(recursive=True)]
+        front = psutil.Process(self.process.pid)
+        return [front, *front.children(recursive=True)]
 
     def megabytes(self) -> int:
         return sum(process.memory_info().rss for process in self.family()) // 10**6

@@ -33,8 +33,12 @@ def model_card(trial: Trial, tags: dict[str, str]) -> str:
         f"{'the bundled heads' if method == 'fast' and start == 'bundled' else 'new heads'}. "
         "Its figures hold for images like its held-out ones; on other kinds of image, measure it again. "
         "A `test` split is reported, and never decides which model is champion.",
-        comparison(trial.figures),
-        table([("data", "count"), *trial.counts.items()]),
-        table([("origin", "value"), *tags.items()]),
     ]
+    tables = {
+        "Figures": comparison(trial.figures),
+        "Data": table([("data", "count"), *trial.counts.items()]),
+        "Origin": table([("origin", "value"), *tags.items()]),
+    }
+    # As code, since MLflow draws a table's cells with no space between them.
+    sections += [f"### {heading}\n\n```\n{text}\n```" for heading, text in tables.items()]
     return "\n\n".join(sections) + "\n"

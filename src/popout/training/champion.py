@@ -21,12 +21,16 @@ class Outcome:
     reason: str
 
 
+def merit(figures: Figures, names: list[str]) -> float:
+    return round(statistics.fmean(figures.get(name, 0) for name in names), 6)
+
+
 def contest(challenger: Figures, champion: Figures) -> tuple[bool, str]:
     """Whether the challenger is no worse in validation, and why. A figure that a model lacks counts as 0."""
     names = [name for name in DECIDING if name in challenger or name in champion]
     if not names:
         return True, "there are no validation labels to compare models on"
-    ours, theirs = (round(statistics.fmean(f.get(name, 0) for name in names), 6) for f in (challenger, champion))
+    ours, theirs = merit(challenger, names), merit(champion, names)
     return ours >= theirs, f"its mean of {', '.join(names)} is {ours:.2f}, against the champion's {theirs:.2f}"
 
 

@@ -11,7 +11,7 @@ from popout.errors import ModelError
 from popout.manifest import Manifest
 from popout.registry import ARTIFACT, import_mlflow
 from popout.training.card import model_card
-from popout.training.champion import Outcome, decide
+from popout.training.champion import DECIDING, Outcome, decide, merit
 from popout.training.history import History, database_file
 from popout.training.trial import Figures, Trial, flatten
 
@@ -67,7 +67,7 @@ class Tracker:
 
     def _version(self, trial: Trial, model: Path, report: Path, parent: str | None) -> int:
         """The trial's number in the registry. It is recorded unless it is there already."""
-        mlflow, now, weights = self.mlflow, int(time.time() * 1000), Manifest.read(model).fingerprint
+        mlflow, weights = self.mlflow, Manifest.read(model).fingerprint
         key, tags = trial.key(weights), {"weights_sha256": weights, **trial.origin}
         if known := self.client.search_model_versions(f"name = '{trial.name}' and tags.trial = '{key}'"):
             return int(known[0].version)
@@ -77,13 +77,7 @@ class Tracker:
         card, tags = model_card(trial, tags), tags | {"trial": key}
         family = {"mlflow.parentRunId": parent} if parent else {}
         with mlflow.start_run(run_name=trial.name, tags=tags | family, description=card) as run:
-            mlflow.log_params(trial.parameters)
-            mlflow.log_metrics(flatten(trial.figures, "/"))
-            points = [
-                (f"loss/{name}", value, now, step) for name, curve in trial.curves.items() for step, value in curve
-            ]
-            self.client.log_batch(run.info.run_id, [mlflow.entities.Metric(*point) for point in points])
-            mlflow.log_artifacts(str(report))
+            self._describe(run.info.run_id, trial, report)
             mlflow.log_text(f"# {trial.name}\n\n{card}", "model_card.md")
             logged = mlflow.pyfunc.log_model(
                 name="model",
@@ -98,6 +92,18 @@ class Tracker:
             # The version comes first, since the UI's tables cut names short.
             self.client.update_run(run.info.run_id, name=f"v{number} {trial.name.removeprefix('popout-')}")
         return number
+
+    def _describe(self, run: str, trial: Trial, report: Path) -> None:
+        mlflow, now, val = self.mlflow, int(time.time() * 1000), trial.figures.get("val", {})
+        deciding = [name for name in DECIDING if name in val]
+        mlflow.log_params(trial.parameters)
+        # The underscore puts the one figure that decides at the top of the UI's lists.
+        mlflow.log_metrics(flatten(trial.figures, "/") | ({"_val_mean": merit(val, deciding)} if deciding else {}))
+        points = [(f"loss/{name}", value, now, step) for name, curve in trial.curves.items() for step, value in curve]
+        self.client.log_batch(run, [mlflow.entities.Metric(*point) for point in points])
+        name, digest = trial.name.removeprefix("popout-").rpartition("-")[0], trial.origin["data_sha256"][:8]
+        self.client.log_inputs(run, [mlflow.entities.DatasetInput(mlflow.entities.Dataset(name, digest, "code", "{}"))])
+        mlflow.log_artifacts(str(report))
 
 
 def _needs() -> list[str]:
