@@ -22,7 +22,10 @@ def main(settings: Settings) -> None:
         for split, values in measured.items()
         for name, value in values.items()
     ]
-    points = [{"curve": name, "step": x, "loss": y} for name, curve in loss_curves(settings).items() for x, y in curve]
+    # DVC overwrites a field named `step` with the row's number.
+    points = [
+        {"curve": name, "update": x, "loss": y} for name, curve in loss_curves(settings).items() for x, y in curve
+    ]
     figures |= {f"bundled_{split}": values for split, values in bundled.items()}
     print(comparison(figures))
     with output("report") as out:

@@ -9,6 +9,8 @@ import os
 import shutil
 import subprocess
 
+from sqlalchemy import URL
+
 from pipelines.measuring import loss_curves, protocol
 from pipelines.settings import Settings
 from pipelines.stage import DATA, DATASET, METRICS, output, run, write_json
@@ -35,8 +37,8 @@ def _commit() -> str:
 
 def main(settings: Settings) -> None:
     # A queued experiment runs in a temporary copy, which DVC deletes. DVC_ROOT is the real checkout.
-    if root := os.environ.get("DVC_ROOT"):
-        os.environ["MLFLOW_TRACKING_URI"] = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{root}/{DATABASE}"
+    if (root := os.environ.get("DVC_ROOT")) and not os.environ.get("MLFLOW_TRACKING_URI"):
+        os.environ["MLFLOW_TRACKING_URI"] = str(URL.create("sqlite", database=f"{root}/{DATABASE}"))
     dataset = Dataset.load(DATASET)
     asked = protocol(dataset, "val", settings)
     trial = Trial(

@@ -53,15 +53,20 @@ def groups(turns: Sequence[Boxes], overlap: float, threshold: float) -> Iterator
 
     `turns` are the same boxes under one or more scorings, which take turns to choose.
     """
-    xyxy, left = turns[0].xyxy, np.arange(len(turns[0]))
-    for boxes in cycle(turns):
-        if not len(left) or boxes.scores[left[best := boxes.scores[left].argmax()]] < threshold:
+    if not len(turns[0]):
+        return
+    # A long list takes a thousand rounds, so each is a few passes over contiguous columns, and nothing is compacted.
+    (x0, y0, x1, y1), areas = turns[0].xyxy.T.copy(), area(turns[0].xyxy)
+    scorings, left = np.array([boxes.scores for boxes in turns], np.float64), np.ones(len(areas), bool)
+    for scores in cycle(scorings):
+        if not left[best := scores.argmax()] or scores[best] < threshold:
             return
-        blocked = iou(xyxy[best, None], xyxy)[0] > overlap
-        blocked[best] = False
-        yield np.append(left[best], left[blocked])
-        blocked[best] = True
-        xyxy, left = xyxy[~blocked], left[~blocked]
+        width = np.minimum(x1, x1[best]) - np.maximum(x0, x0[best])
+        shared = np.maximum(width, 0) * (np.minimum(y1, y1[best]) - np.maximum(y0, y0[best]))
+        left[best] = False
+        blocked = np.flatnonzero((shared / np.maximum(areas[best] + areas - shared, 1e-9) > overlap) & left)
+        yield (members := np.concatenate([[best], blocked]))
+        left[members], scorings[:, members] = False, -np.inf
 
 
 def vote(boxes: Boxes, overlap: float, threshold: float) -> Boxes:

@@ -1,5 +1,6 @@
 """The command line. Heavy imports wait inside the commands, so that `--help` and wrong calls answer at once."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,6 +16,7 @@ from popout.report import complain
 
 if TYPE_CHECKING:
     from popout.concept import Concept, ExemplarLike
+    from popout.model import Model
 
 app = typer.Typer(
     help="Find objects in images from a few examples, or from none.",
@@ -54,10 +56,9 @@ def find(
     """Find the things that look like the exemplars."""
     check_options(threshold)
     images, concept = list_images(inputs), _concept(like, unlike, saved)
+    model = _load(source, device)
     from popout.folder_job import run
-    from popout.model import load
 
-    model = load(source, device)
     raise typer.Exit(run(model, images, lambda scene: model.find(scene, concept, threshold), out, as_json))
 
 
@@ -74,10 +75,9 @@ def identify(
 ) -> None:
     """Say whether each cropped object is of the exemplars' kind."""
     images, concept = list_images(inputs), _concept(like, unlike, saved)
+    model = _load(source, device)
     from popout.folder_job import run
-    from popout.model import load
 
-    model = load(source, device)
     raise typer.Exit(run(model, images, lambda scene: model.identify(scene, concept), out, as_json, crops=True))
 
 
@@ -95,10 +95,9 @@ def discover(
     """Find whatever stands out, with no exemplars."""
     check_options(threshold, top, sampling)
     images = list_images(inputs)
+    model = _load(source, device)
     from popout.folder_job import run
-    from popout.model import load
 
-    model = load(source, device)
     raise typer.Exit(run(model, images, lambda scene: model.discover(scene, top, threshold, sampling), out, as_json))
 
 
@@ -180,6 +179,18 @@ def concept(
 
 for command in (operations.serve, operations.swap, operations.rollback):
     app.command()(command)
+
+
+def _load(source: str | None, device: str) -> "Model":
+    """Collecting garbage among torch's objects, as they are imported and again at exit, would take half a second."""
+    gc.disable()
+    try:
+        from popout.model import load
+
+        return load(source, device)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _concept(like: list[str] | None, unlike: list[str] | None, saved: Path | None) -> "Concept":

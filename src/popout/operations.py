@@ -73,6 +73,9 @@ def rollback(
     folder: Folder = None,
 ) -> None:
     """Make an earlier version the registry's champion."""
+    from popout.registry import import_mlflow
+
+    import_mlflow()  # to name the missing extra
     from popout.training.champion import roll_back
 
     version = roll_back(name, to).version

@@ -7,7 +7,7 @@ import asyncio
 import hmac
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import quote
@@ -31,6 +31,7 @@ class Front:
     def __init__(self, backend: Backend, key: str, concepts: Collection[str], capacity: Capacity, logs: Path) -> None:
         self._backend, self._key, self._concepts = backend, key.encode(), concepts
         self._room, self._held, self._bytes = capacity.queue + capacity.workers * capacity.batch, 0, 0
+        self._healthy, self._pinged = True, time.monotonic()
         self.monitor = Monitor(logs, lambda: self._held)
 
     async def handle(self, request: web.Request) -> web.Response:
@@ -56,10 +57,16 @@ class Front:
         return web.Response(status=reply.status, body=reply.body, content_type=reply.content_type, headers=headers)
 
     async def _ping(self) -> web.Response:
-        with suppress(PopoutError):
-            if await self._backend.ready_workers(self._backend.current):
-                return web.json_response({"status": "Healthy"})
-        return web.json_response({"status": "Unhealthy"}, status=503)
+        """It needs no key, so it may ask TorchServe only once a second."""
+        if (now := time.monotonic()) - self._pinged > 1:
+            self._pinged = now
+            try:
+                self._healthy = bool(await self._backend.ready_workers(self._backend.current))
+            except PopoutError:
+                self._healthy = False
+        return web.json_response(
+            {"status": "Healthy" if self._healthy else "Unhealthy"}, status=200 if self._healthy else 503
+        )
 
     def _check_key(self, request: web.Request) -> None:
         scheme, _, key = request.headers.get("Authorization", "").partition(" ")

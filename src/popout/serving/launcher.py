@@ -80,10 +80,10 @@ def serving(
         listener, run = undo.enter_context(_bind(host, port)), undo.enter_context(run_folder(folder))
         endpoints, model = (unpack_model(source, run / "model"), run / "model") if packed else (None, source)
         Manifest.read(model)
-        for name in names if concepts else ():  # a worker that starts next month must find the same ones
-            assert concepts
-            (run / CONCEPTS).mkdir(exist_ok=True)
-            shutil.copyfile(concepts / f"{name}{SUFFIX}", run / CONCEPTS / f"{name}{SUFFIX}")
+        if concepts:  # a worker that starts next month must find the same ones
+            (run / CONCEPTS).mkdir()
+            for name in names:
+                shutil.copyfile(concepts / f"{name}{SUFFIX}", run / CONCEPTS / f"{name}{SUFFIX}")
         process = undo.enter_context(torchserve(run, folder / "logs", capacity))
         call = undo.enter_context(_event_loop())
         backend = call(_made(Backend, process, run, folder / "logs", capacity))

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy import make_url
+
 from popout.errors import ModelError
 from popout.files import write_whole
 from popout.training.trial import Trial
@@ -25,7 +27,7 @@ class Kept:
 
 
 def database_file(uri: str) -> Path | None:
-    return Path(uri.removeprefix("sqlite:///")).resolve() if uri.startswith("sqlite:///") else None
+    return Path(make_url(uri).database or "").resolve() if uri.startswith("sqlite:///") else None
 
 
 class History:
