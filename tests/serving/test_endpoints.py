@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from ts.context import Context, RequestProcessor
 
 from popout.result import png_bytes
 from popout.serving import endpoints as module
 from popout.serving.capacity import Capacity
 from popout.serving.endpoints import Endpoints
 from popout.serving.gate import OPTIONS, check_request
+from popout.serving.handler import Handler
 from popout.serving.replies import Refusal
 
 
@@ -93,3 +95,13 @@ def test_busy_workers_never_have_more_threads_than_cores(cores, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", str(cores))
     capacity = Capacity.of("cpu")
     assert capacity.workers * capacity.threads == cores
+
+
+def test_under_a_plain_torchserve_the_archives_name_is_the_endpoint(model, park, image, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "0")  # the handler sets it
+    context, handler = Context("proposals", str(model.folder), None, 2, None, "0.12.0"), Handler()
+    context.request_processor = [RequestProcessor({}), RequestProcessor({})]
+    handler.initialize(context)
+    found, refused = map(json.loads, handler.handle([image, image | {"top": bytearray(b"0")}], context))
+    assert found["boxes"] == model.discover(park).to_dict()["boxes"] and refused["reason"] == "value"
+    assert [context.get_response_status(i)[0] for i in range(2)] == [200, 422]
