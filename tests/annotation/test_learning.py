@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from popout.annotation.answers import Answer
-from popout.annotation.classes import ByExamples
+from popout.annotation.classes import ByExamples, Habit
 from popout.annotation.findings import Findings
 from popout.annotation.lessons import Corrections, with_exemplars
 from popout.annotation.pictures import Picture
@@ -71,3 +71,14 @@ def test_rounds_move_each_tag_from_the_first_box_to_its_own_object():
         )
 
     assert (right(0), right(3)) == (11, 14)
+
+
+def test_a_habit_fades_gradually_and_sooner_for_what_fills_the_image():
+    concept, draws = Concept.of([np.zeros((40, 40, 3), np.uint8)]), np.random.default_rng(0).normal(size=999)
+
+    def weights(image_side):
+        habits = [Habit.of(np.log(32) + spread * draws, image_side, concept) for spread in np.arange(0.1, 0.6, 0.01)]
+        return np.array([habit.weight if habit else 0 for habit in habits])
+
+    small, large = weights(500), weights(50)
+    assert small[22] == 1 and large[22] == 0 == small[-1] and np.abs(np.diff([small, large])).max() < 0.15

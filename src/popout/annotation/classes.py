@@ -13,7 +13,9 @@ from popout.concept import Concept
 from popout.top_down.zoom import side
 
 LEAST_BOXES, MOST_BOXES = 10, 20_000  # sure ones, to measure a class by
-UNIFORM = 0.3  # the spread of log sides under which a class has one size
+# The spread of log sides under which a class has one size, by its share of the image's side: what fills much of
+# every photograph varies little anyway. The habit fades in over FADE, so that no small change switches it on or off.
+SHARES, UNIFORM, FADE = (0.2, 0.5), (0.45, 0.3), 0.1
 USUAL_LOOSENESS, MOST_LOOSENESS, OTHER_SCALE = 0.2, 0.26, 0.47  # as logarithms of ratios of sides
 
 
@@ -24,27 +26,34 @@ class Habit:
     size: float
     spread: float
     looseness: float  # how much larger the user draws its boxes than the model does
+    weight: float  # from 0 to 1
 
     @classmethod
-    def of(cls, sizes: np.ndarray, concept: Concept) -> "Habit | None":
+    def of(cls, sizes: np.ndarray, image_side: float, concept: Concept) -> "Habit | None":
         size = float(np.median(sizes))
         spread = 1.48 * float(np.median(np.abs(sizes - size)))
-        if len(sizes) < LEAST_BOXES or spread > UNIFORM:
+        weight = min(1.0, float(np.interp(np.exp(size) / image_side, SHARES, UNIFORM) - spread) / FADE)
+        if len(sizes) < LEAST_BOXES or weight <= 0:
             return None
         drawn = np.log([e.context.box_side if e.context else side((0, 0, *e.crop.rgb.size)) for e in concept.like])
         gap, doubt = float(np.median(drawn)) - size, max(spread, drawn.std(), 0.1) ** 2 / len(drawn)
         looseness = gap / (1 + doubt / USUAL_LOOSENESS**2) * (abs(gap) < OTHER_SCALE)
-        return cls(size, max(spread, 0.1), float(np.clip(looseness, -MOST_LOOSENESS, MOST_LOOSENESS)))
+        return cls(size, max(spread, 0.1), float(np.clip(looseness, -MOST_LOOSENESS, MOST_LOOSENESS)), weight)
 
 
 class ByExamples:
     def __init__(self, concepts: Mapping[str, Concept], sample: Iterable[Findings]) -> None:
         sizes: dict[str, list[float]] = defaultdict(list)
+        image_sides = []
         for found in map(self.choose, sample):
+            image_sides.append(side((0, 0, *found.size)))
             sure = found[found.scores >= 0.5]
             for label, size in zip(sure.labels, log_sides(sure.xyxy).tolist(), strict=True):
                 sizes[label] += [size] * (len(sizes[label]) < MOST_BOXES)
-        habits = {label: Habit.of(np.array(seen), concepts[label]) for label, seen in sizes.items()}
+        habits = {
+            label: Habit.of(np.array(seen), float(np.median(image_sides)), concepts[label])
+            for label, seen in sizes.items()
+        }
         self.habits = {label: habit for label, habit in habits.items() if habit}
 
     def guess(self, key: str, found: Findings) -> Findings:
@@ -53,8 +62,8 @@ class ByExamples:
         for label, habit in self.habits.items():
             ours = found.labels == label
             oddness = ((log_sides(found.xyxy[ours]) - habit.size) / habit.spread) ** 2
-            logits[ours] = -0.3 * (oddness - 1.5).clip(0, 8)
-            margins = (xyxy[ours, 2:] - xyxy[ours, :2]) * np.expm1(habit.looseness) / 2
+            logits[ours] = -0.3 * habit.weight * (oddness - 1.5).clip(0, 8)
+            margins = (xyxy[ours, 2:] - xyxy[ours, :2]) * np.expm1(habit.weight * habit.looseness) / 2
             xyxy[ours] = (xyxy[ours] + np.hstack([-margins, margins])).clip(0, found.size * 2)
         return replace(found, xyxy=xyxy).shifted(logits)
 
