@@ -18,6 +18,7 @@ import popout
 from popout.boxes import iou
 from popout.encoders.graphs import SIGHTINGS, padded
 from popout.encoders.int8 import AFTER_GELU, SIGNED, Int8Linear, is_exact
+from popout.encoders.precision import choose_precision
 from popout.top_down import scout
 
 
@@ -50,6 +51,19 @@ def test_the_fastest_arithmetic_agrees_with_float32(model, park, cat, monkeypatc
         popout.load()
 
 
+@pytest.mark.skipif(str(choose_precision(torch.device("cpu"))) != "int8-float32", reason="holds for that precision")
+def test_the_thread_count_changes_no_feature(model, park):
+    usual, found = torch.get_num_threads(), []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            scene = model.encode(park)
+            found.append([scene.features(view).patches for view in (scene.whole, scene.as_crop)])
+    finally:
+        torch.set_num_threads(usual)
+    assert all(map(torch.equal, *found))
+
+
 def test_a_cpu_without_avx512_agrees(model, park, cat, tmp_path):
     park.save(tmp_path / "park.png")
     cat.save(tmp_path / "cat.concept")
@@ -76,6 +90,7 @@ def test_a_large_jpeg_is_decoded_small_and_agrees_with_its_array(model, park, ca
 def test_no_tensor_is_made_on_the_default_device(model, park, photos, monkeypatch):
     """On a GPU, such a tensor would be on the CPU. Here it has no data, so any use of it fails."""
     monkeypatch.setattr(scout, "FEWEST_TILES", 2)
+    torch.set_num_threads(torch.get_num_threads())  # as a server's worker does
     clear = photos["chelsea"].convert("RGBA").rotate(20)
 
     def ask():

@@ -4,6 +4,8 @@ Each token is scaled by its own range. Ranges calibrated on photographs are a li
 clip: on blood smears, the features' error grew thirtyfold. This way, no answer depends on its batch either.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -33,6 +35,12 @@ class Int8Linear:
             codes, 1.0, self._zero, self._packed, self._steps, self._no_offsets, None, 1.0, 0, x.dtype, "none", [], ""
         )
         return torch.addcmul(self._bias, product, step, out=product)
+
+
+def steady_linear(weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
+    """A float32 layer to feed these. MKL's sums vary with the thread count, and rounding would magnify that."""
+    packed, bias = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_TOKENS), bias.clone()
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
 
 
 def is_exact() -> bool:

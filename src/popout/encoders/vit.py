@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from popout.encoders.int8 import AFTER_GELU, SIGNED, Int8Linear
+from popout.encoders.int8 import AFTER_GELU, SIGNED, Int8Linear, steady_linear
 from popout.encoders.precision import Precision
 
 HEADS = 6
@@ -67,6 +67,8 @@ class VisionTransformer:
                 self._layers[name] = partial(norm, weight=weight.clone(), bias=bias.clone())
             elif precision.int8 and not name.startswith(DELICATE):
                 self._layers[name] = Int8Linear(weight, bias, AFTER_GELU if name.endswith("fc2") else SIGNED)
+            elif precision == Precision(torch.float32, int8=True):
+                self._layers[name] = steady_linear(weight, bias)
             else:
                 self._layers[name] = partial(_linear, weight.to(precision.floats), bias.to(precision.floats))
         self._attention_dtype = precision.floats

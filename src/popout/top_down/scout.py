@@ -77,5 +77,7 @@ def _discriminate(cells: Tensor, wanted: Tensor) -> Tensor:
     (_, count, channels), centres = cells.shape, cells.mean(1)
     cells = cells - centres[:, None]
     scatter = cells.mT @ cells / count + SHRINKAGE / channels * torch.eye(channels, device=cells.device)
-    scores = (cells @ torch.linalg.solve(scatter, wanted - centres)[..., None])[..., 0]
+    # One at a time: once `set_num_threads` has been called, as a server's workers do, a batched solve never returns.
+    directions = torch.stack(list(map(torch.linalg.solve, scatter, wanted - centres)))
+    scores = (cells @ directions[..., None])[..., 0]
     return (scores / scores.std(1, keepdim=True).clamp(min=1e-9)).mean(0)
