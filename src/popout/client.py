@@ -34,7 +34,14 @@ class Client:
         self._url, self._timeout, self._session = url.rstrip("/"), timeout, requests.Session()
         self._session.trust_env = urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1")  # no proxy for those
         self._session.auth = lambda request: request.headers.update(Authorization=f"Bearer {key}") or request
-        again = Retry(retries, allowed_methods=None, status_forcelist=[503], backoff_factor=0.5, raise_on_status=False)
+        again = Retry(
+            retries,
+            allowed_methods=None,
+            status_forcelist=[503],
+            backoff_factor=0.5,
+            raise_on_status=False,
+            respect_retry_after_header=False,  # its one second, each time, would give up sooner
+        )
         self._session.mount(self._url, HTTPAdapter(max_retries=again))
 
     def find(
