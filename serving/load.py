@@ -57,8 +57,11 @@ def during(server: LocalServer, cases: Sequence[Case], clients: int, event: Call
 
 
 def report(name: str, kept: bool, outcomes: list[Outcome], more: str) -> bool:
-    statuses, wrong = dict(sorted(Counter(o.status for o in outcomes).items())), sum(not o.right for o in outcomes)
-    print(f"{'ok' if kept else 'FAILED'}: {name}: statuses {statuses}, {wrong} not as expected; {more}", flush=True)
+    statuses, wrong = (
+        dict(sorted(Counter(o.status for o in outcomes).items())),
+        sum(not o.right for o in outcomes if o.status != 503),
+    )
+    print(f"{'ok' if kept else 'FAILED'}: {name}: statuses {statuses}, {wrong} wrong; {more}", flush=True)
     return kept
 
 
@@ -90,7 +93,12 @@ def with_a_worker_killed(server: LocalServer, good: list[Case], clients: int) ->
 
     outcomes = during(server, good, clients, kill)
     lost = [o for o in outcomes if not o.right]
-    return report("a worker killed", [o.status for o in lost] in ([], [503]), outcomes, "it had one request in hand")
+    return report(
+        "a worker killed",
+        [o.status for o in lost] in ([], [503]),
+        outcomes,
+        "at most the one request that it had may get a 503",
+    )
 
 
 def swapped(server: LocalServer, good: list[Case], clients: int, scratch: Path) -> bool:
