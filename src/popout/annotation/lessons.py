@@ -10,9 +10,10 @@ from popout.annotation.answers import Answer
 from popout.annotation.findings import OBJECT, Findings, log_sides, unit
 from popout.annotation.pictures import Picture
 from popout.boxes import iou
-from popout.concept import MAX_EXEMPLARS, Concept, read_exemplar
+from popout.concept import Concept, read_exemplar
 from popout.images import read_image
 from popout.labels.export import Label
+from popout.limits import MAX_EXEMPLARS
 
 ENOUGH = 4  # exemplars. A class with fewer takes confirmed boxes too; past that they aren't worth a new search.
 SAME_OBJECT, SAME_PLACE = 0.5, 0.75  # IoU, within a class and between classes

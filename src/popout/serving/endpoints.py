@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from urllib.parse import quote
 
 import numpy as np
 from cachetools import LRUCache
@@ -19,7 +18,7 @@ from popout.model import Model
 from popout.result import png_bytes, scored
 from popout.scene import Scene
 from popout.serving.gate import Fields, Request, check_request
-from popout.serving.replies import EXEMPLARS, MODEL, NOVELTY, Refusal, Reply, refusing
+from popout.serving.replies import BUG, EXEMPLARS, NOVELTY, Refusal, Reply, naming, refusing
 
 CACHED_EXEMPLARS = 128  # in a worker, of all recent concepts together. Each takes 2 MB at most.
 
@@ -56,7 +55,7 @@ class Endpoints:
         """Each sound request's image, decoded only when the encoder has room for it. Its job joins `jobs`."""
         for number, (endpoint, fields) in asked.items():
             with _alone(number, replies):
-                request, headers = check_request(endpoint, fields, self._named), {MODEL: quote(self._version, "/+")}
+                request, headers = check_request(endpoint, fields, self._named), naming(self._version)
                 raster = _decode("image", fields, draft=self._model.manifest.method == "fast")
                 jobs.append(_Job(number, request, self._concept(request, headers), headers))
                 yield raster
@@ -107,4 +106,4 @@ def _alone(number: int, replies: dict[int, Reply]) -> Iterator[None]:
         replies[number] = refusal.reply()
     except Exception:
         logging.exception("A request failed")
-        replies[number] = Refusal("bug", "popout failed on this request; the server's log has the cause").reply()
+        replies[number] = BUG

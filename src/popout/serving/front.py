@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from ipaddress import ip_address
 from pathlib import Path
-from urllib.parse import quote
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -22,7 +21,7 @@ from popout.serving.capacity import Capacity
 from popout.serving.forms import read_form
 from popout.serving.gate import check_request
 from popout.serving.monitoring import Monitor
-from popout.serving.replies import MODEL, Refusal, Reply
+from popout.serving.replies import BUG, MODEL, Refusal, Reply, naming
 
 HELD_BYTES = 8 * MAX_REQUEST_BYTES  # of all requests together
 
@@ -50,9 +49,9 @@ class Front:
             reply = refusal.reply()
         except Exception:
             self.monitor.log.exception("A request failed")
-            reply = Refusal("bug", "popout failed on this request; the server's log has the cause").reply()
+            reply = BUG
         self.monitor.observe(endpoint, reply, time.perf_counter() - start)
-        headers = {MODEL: reply.headers.get(MODEL) or quote(self._backend.current.name, "/+")}
+        headers = {MODEL: reply.headers[MODEL]} if MODEL in reply.headers else naming(self._backend.current.name)
         headers |= {503: {"Retry-After": "1"}, 405: {"Allow": "POST"}}.get(reply.status, {})
         return web.Response(status=reply.status, body=reply.body, content_type=reply.content_type, headers=headers)
 
@@ -87,14 +86,14 @@ class Front:
     @contextmanager
     def _place(self) -> Iterator[Callable[[int], None]]:
         """In the queue, and in memory."""
-        taken, full = 0, Refusal("overload", "the server's queue is full; send this again in a moment")
+        taken, full = 0, "the server's queue is full; send this again in a moment"
         if self._held >= self._room:
-            raise full
+            raise Refusal("overload", full)
 
         def take(size: int) -> None:
             nonlocal taken
             if self._bytes + size > HELD_BYTES:
-                raise full
+                raise Refusal("overload", full)
             taken, self._bytes = taken + size, self._bytes + size
 
         self._held += 1

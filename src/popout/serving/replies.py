@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from urllib.parse import quote
 
 from popout.errors import PopoutError, TooLargeError
 
@@ -39,6 +40,14 @@ class Refusal(Exception):
     def reply(self) -> Reply:
         fields = {"code": self.status, "type": self.kind, "reason": self.reason, "message": str(self)}
         return Reply.of(self.status, fields, {REASON: self.reason})
+
+
+BUG = Refusal("bug", "popout failed on this request; the server's log has the cause").reply()
+
+
+def naming(version: str) -> dict[str, str]:
+    """The header that says which model answered."""
+    return {MODEL: quote(version, "/+")}
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import ts
 
+from popout.client import KEY_VARIABLE
 from popout.encoders.weights import FOLDER_VARIABLE
 from popout.limits import MAX_REQUEST_BYTES, MAX_REQUEST_PIXELS
 from popout.serving.capacity import Capacity
@@ -29,7 +30,7 @@ def torchserve(run: Path, logs: Path, capacity: Capacity) -> Iterator[subprocess
     (run / "config.properties").write_text(_configuration(run, capacity))
     (run / "log4j2.xml").write_bytes(Path(__file__).with_name("log4j2.xml").read_bytes())
     # TorchServe lets TS_* variables override its configuration, keys and addresses included.
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("TS_", "POPOUT_API_KEY"))}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("TS_", KEY_VARIABLE))}
     ours = {
         FOLDER_VARIABLE: run,
         FAILURES_VARIABLE: run / FAILURES,
