@@ -36,13 +36,19 @@ def texts(browser, selector):
     )
 
 
+def visit(browser, folder):
+    """Loads the page afresh, and gives the line that counts its cards and answers."""
+    browser.execute_script("onbeforeunload = null")
+    browser.get((folder / "review.html").as_uri())
+    return WebDriverWait(browser, 20, 0.01).until(lambda _: texts(browser, "#count")[0])
+
+
 def test_a_person_answers_names_draws_and_saves(browser, job, boxes, tmp_path):
-    browser.get((tmp_path / "out/review.html").as_uri())
+    visit(browser, tmp_path / "out")
     ActionChains(browser).send_keys("nu", "n", "y", Keys.ENTER, "my pet", Keys.ENTER).perform()
     stage, drag = browser.find_element("id", "stage"), ActionChains(browser)
     drag.click_and_hold(stage).move_by_offset(90, 60).release().send_keys(ODD, Keys.ENTER).perform()
-    browser.execute_script("onbeforeunload = null")
-    browser.refresh()
+    visit(browser, tmp_path / "out")
     assert [text[0] for text in texts(browser, "figcaption")[:3]] == list("✗✓✓")
     ActionChains(browser).send_keys("s").perform()
     WebDriverWait(browser, 20).until(lambda _: (tmp_path / "answers.json").exists())
@@ -54,9 +60,35 @@ def test_a_person_answers_names_draws_and_saves(browser, job, boxes, tmp_path):
         all((a.label, *a.xyxy, 1.0) in after[a.image] for a in (yes, named, drawn)) and summary.confirmed.total() == 3
     )
     assert {"my pet", ODD} < summary.boxes.keys() and len(list((tmp_path / "out/concepts").iterdir())) == 6
-    browser.refresh()
-    assert texts(browser, "#count")[0].endswith("answers: 0") and browser.title == "popout review"
+    assert visit(browser, tmp_path / "out").endswith("answers: 0") and browser.title == "popout review"
     assert texts(browser, "#stage image") == ["", ""]  # the thumbnail and the original have both loaded
+
+
+@pytest.fixture
+def small_page(tmp_path):
+    label = Label("cat", (1, 1, 9, 9), 0.6)
+    images = [Labelled(tmp_path / "x.jpg", f"{i}.jpg", f"{i:032}", (64, 48), [label]) for i in range(3)]
+    write_page(tmp_path, tmp_path, images, ["cat"], 0.5, [])
+    return tmp_path
+
+
+def test_answers_survive_every_reload(browser, small_page):
+    visit(browser, small_page)
+    ActionChains(browser).send_keys("yn").perform()
+    assert {visit(browser, small_page) for _ in range(60)} == {"1 of 3; answers: 2"}
+
+
+def test_two_tabs_keep_each_others_answers(browser, small_page):
+    visit(browser, small_page)
+    first = browser.current_window_handle
+    browser.switch_to.new_window("tab")
+    visit(browser, small_page)
+    ActionChains(browser).send_keys(Keys.RIGHT, "n").perform()
+    browser.switch_to.window(first)
+    WebDriverWait(browser, 20).until(lambda _: texts(browser, "#count") == ["1 of 3; answers: 1"])
+    ActionChains(browser).send_keys("y").perform()
+    visit(browser, small_page)
+    assert texts(browser, "figcaption") == ["✓ cat", "✗ cat", "cat 0.60"]
 
 
 def test_ten_thousand_images_are_sorted_filtered_and_paged(browser, tmp_path):
@@ -65,7 +97,7 @@ def test_ten_thousand_images_are_sorted_filtered_and_paged(browser, tmp_path):
 
     images = (Labelled(tmp_path / "x.jpg", f"{ODD}{i}", f"{i:032}", (64, 48), labels(i)) for i in range(10_000)[::-1])
     write_page(tmp_path, tmp_path, images, ["cat", ODD], 0.5, [])
-    browser.get((tmp_path / "review.html").as_uri())
+    visit(browser, tmp_path)
     captions = texts(browser, "figcaption")
     assert len(captions) == 48 and captions[0] == f"{ODD} 0.50" and captions[7::8] == ["no box"] * 6
     assert texts(browser, "#count, #file") == ["1 of 10000; answers: 0", f"{ODD}1"] and browser.title == "popout review"

@@ -1,4 +1,3 @@
-"use strict";
 // Names and labels are users' text: they reach the page through textContent and values only.
 const PAGE = 48; // cards in the document at a time
 const EMPTY_EVERY = 8; // one card in this many shows an image with no box
@@ -24,9 +23,15 @@ const spelt = (answer) => JSON.stringify([answer.key, answer.label, answer.xyxy,
 const applied = new Set(facts.applied.map(spelt));
 let answers = [];
 let unsaved = false;
-try {
-  answers = JSON.parse(localStorage.getItem(STORE) ?? "[]").filter((answer) => !applied.has(spelt(answer)));
-} catch {} // storage is switched off
+function restore() {
+  try {
+    answers = JSON.parse(localStorage.getItem(STORE) ?? "[]").filter((answer) => !applied.has(spelt(answer)));
+  } catch {} // storage is switched off
+}
+// Touched before Chromium has registered the page, the storage stays empty and drops every write. Any reply to a
+// request of the page's own, such as this one, shows that it has.
+await Promise.allSettled([navigator.locks?.query()]);
+restore();
 let cards = [];
 let at = 0;
 let draft = null; // a box that is being drawn or named
@@ -195,6 +200,10 @@ document.onkeydown = (event) => {
   if (!action) return;
   event.preventDefault();
   action();
+};
+window.onstorage = () => { // another tab has answered, and this one must not overwrite that
+  restore();
+  show();
 };
 window.onbeforeunload = (event) => (unsaved && answers.length ? event.preventDefault() : undefined);
 for (const [id, key] of [["yes", "y"], ["no", "n"], ["undo", "u"], ["save", "s"]]) $(id).onclick = KEYS[key];
