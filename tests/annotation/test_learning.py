@@ -82,3 +82,9 @@ def test_a_habit_fades_gradually_and_sooner_for_what_fills_the_image():
 
     small, large = weights(500), weights(50)
     assert small[22] == 1 and large[22] == 0 == small[-1] and np.abs(np.diff([small, large])).max() < 0.15
+
+
+def test_looseness_fades_gradually_as_the_exemplars_scale_departs():
+    concept = Concept.of([np.zeros((40, 40, 3), np.uint8)] * 4)
+    loose = [Habit.of(np.full(20, np.log(40) - gap), 500, concept).looseness for gap in np.arange(-0.7, 0.7, 0.01)]
+    assert loose[0] == loose[-1] == 0 and max(loose) == 0.26 and np.abs(np.diff(loose)).max() < 0.03

@@ -16,7 +16,8 @@ LEAST_BOXES, MOST_BOXES = 10, 20_000  # sure ones, to measure a class by
 # The spread of log sides under which a class has one size, by its share of the image's side: what fills much of
 # every photograph varies little anyway. The habit fades in over FADE, so that no small change switches it on or off.
 SHARES, UNIFORM, FADE = (0.2, 0.5), (0.45, 0.3), 0.1
-USUAL_LOOSENESS, MOST_LOOSENESS, OTHER_SCALE = 0.2, 0.26, 0.47  # as logarithms of ratios of sides
+USUAL_LOOSENESS, MOST_LOOSENESS = 0.2, 0.26  # as logarithms of ratios of sides
+OTHER_SCALE = (0.42, 0.52)  # the gaps over which the exemplars come to count as taken at another scale
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,9 @@ class Habit:
             return None
         drawn = np.log([e.context.box_side if e.context else side((0, 0, *e.crop.rgb.size)) for e in concept.like])
         gap, doubt = float(np.median(drawn)) - size, max(spread, drawn.std(), 0.1) ** 2 / len(drawn)
-        looseness = gap / (1 + doubt / USUAL_LOOSENESS**2) * (abs(gap) < OTHER_SCALE)
-        return cls(size, max(spread, 0.1), float(np.clip(looseness, -MOST_LOOSENESS, MOST_LOOSENESS)), weight)
+        looseness = gap / (1 + doubt / USUAL_LOOSENESS**2)
+        looseness = np.clip(looseness, -MOST_LOOSENESS, MOST_LOOSENESS) * np.interp(abs(gap), OTHER_SCALE, (1, 0))
+        return cls(size, max(spread, 0.1), float(looseness), weight)
 
 
 class ByExamples:
