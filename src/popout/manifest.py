@@ -32,6 +32,11 @@ class Manifest:
         return BOTTOM_UP_FILE in self.files or CONSTANTS_FILE in self.files
 
     @property
+    def drafts(self) -> bool:
+        """Whether its method mostly reads a large image at a reduced size."""
+        return self.method == "fast"
+
+    @property
     def fingerprint(self) -> str:
         """Equal for two models exactly when all their weights are."""
         return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()

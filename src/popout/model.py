@@ -145,8 +145,7 @@ class Model:
         return self._method.bottom_up.novelty(self._scene(image))
 
     def _scene(self, image: ImageLike | Scene) -> Scene:
-        draft = self.manifest.method == "fast"
-        return self._method.scene(image if isinstance(image, Scene) else read_image(image, draft=draft))
+        return self._method.scene(image if isinstance(image, Scene) else read_image(image, draft=self.manifest.drafts))
 
     def _check(self, concept: Concept) -> None:
         if not self.manifest.top_down and self.manifest.method == "paper":

@@ -55,7 +55,7 @@ def look(model: Model, task: Task, pictures: Sequence[Picture]) -> list[Seen]:
         try:
             if key_of(content := picture.path.read_bytes()) != picture.key:
                 raise InputError(f"{picture.path} changed during the run; run the command again")
-            raster = read_image(content, str(picture.path), draft=True)
+            raster = read_image(content, str(picture.path), draft=model.manifest.drafts)
         except (InputError, OSError) as error:
             faults.append((picture, InputError(str(error))))
             return None

@@ -56,7 +56,7 @@ class Endpoints:
         for number, (endpoint, fields) in asked.items():
             with _alone(number, replies):
                 request, headers = check_request(endpoint, fields, self._named), naming(self._version)
-                raster = _decode("image", fields, draft=self._model.manifest.method == "fast")
+                raster = _decode("image", fields, draft=self._model.manifest.drafts)
                 jobs.append(_Job(number, request, self._concept(request, headers), headers))
                 yield raster
 
