@@ -8,6 +8,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 import torch
@@ -29,6 +30,7 @@ from serving.local import local_server
 from serving.traffic import bad_cases, good_cases
 
 NAMED = {"image": "image", "model": Manifest.read(BUNDLED).fingerprint[:12]}
+FULL_LOGS = [name for old in ("", ".1", ".2", ".3") for name in (f"requests.log{old}", f"ts_log{old}.log")]
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +49,9 @@ def good(folder, model, park, cat):
 def server(folder, good):
     """The last tests swap its model."""
     options = ("--device", "cpu", "--workers", 2, "--batch", 2, "--queue", 6)
+    (folder / "logs").mkdir()
+    for name in FULL_LOGS:
+        (folder / "logs" / name).write_bytes(bytes(6_000_000))
     with local_server(folder, "--concepts", folder / "concepts", *options) as server:
         shutil.rmtree(folder / "concepts")  # workers that start later must not need it
         yield server
@@ -160,6 +165,24 @@ def test_management_needs_its_own_key_and_loads_no_url(server):
     assert "does not match any allowed URL" in ask(keys["management"]["key"])
 
 
+def test_grpc_answers_only_to_torchserves_own_keys(server):
+    keys = json.loads((server.folder / "popout.run/key_file.json").read_text())
+    ports = [c.laddr.port for c in server.family()[1].net_connections() if c.status == "LISTEN"]
+
+    def outcomes(call, key):
+        """On each of this server's two ports, of which one lacks the call."""
+        for port in ports:
+            with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+                headers = [("authorization", f"Bearer {key}")] * bool(key)
+                ask = channel.unary_unary(f"/org.pytorch.serve.grpc.{call}")
+                yield ask.future(b"", timeout=60, metadata=headers).code().name
+
+    for kind, call in (("management", "ManagementAPIsService/ListModels"), ("inference", "InferenceAPIsService/Ping")):
+        assert sorted(outcomes(f"{kind}.{call}", keys[kind]["key"])) == ["OK", "UNIMPLEMENTED"]
+        for key in ("", server.key):
+            assert sorted(outcomes(f"{kind}.{call}", key)) == ["PERMISSION_DENIED", "UNIMPLEMENTED"]
+
+
 def test_a_taken_port_or_folder_is_refused(server, tmp_path):
     with pytest.raises(popout.InputError, match="--dir"), serving(BUNDLED, server.folder, 0):
         pass
@@ -190,6 +213,11 @@ def test_a_swap_under_load_fails_no_request_and_leaves_nothing_behind(server, go
     assert (outcomes[0].version, outcomes[-1].version) == (NAMED["model"], f"other/2+{NAMED['model']}")
     assert len([process for process in server.family() if process.status() != "zombie"]) == 4
     assert [len(list((server.folder / "popout.run" / name).iterdir())) for name in ("store", "models")] == [1, 1]
+
+
+def test_full_logs_are_rotated_and_the_oldest_dropped(server):
+    sizes = {log.name: log.stat().st_size for log in (server.folder / "logs").iterdir()}
+    assert sizes.keys() == {*FULL_LOGS, "java.log"} and max(sizes["requests.log"], sizes["ts_log.log"]) < 1_000_000
 
 
 def test_no_key_or_image_reaches_a_log(server):
