@@ -32,9 +32,9 @@ def near_groups(thumbnails: np.ndarray, pixels: Sequence[str], near: float = NEA
     """The images, grouped with their near-duplicates and with those images' own."""
     groups = np.unique(pixels, return_inverse=True)[1]  # a flat image correlates with nothing, not even its copy
     for start in range(0, len(groups), BLOCK):
-        alike = thumbnails[start : start + BLOCK] @ thumbnails.T >= near
+        alike = thumbnails[start : start + BLOCK] @ thumbnails[start:].T >= near
         for row in alike[alike.sum(1) > 1]:
-            if (joined := groups[row]).min() < joined.max():
+            if (joined := groups[start:][row]).min() < joined.max():
                 groups[np.isin(groups, joined)] = joined.min()
     order = groups.argsort(kind="stable")
     return [part.tolist() for part in np.split(order, 1 + np.flatnonzero(np.diff(groups[order]))) if len(part)]
