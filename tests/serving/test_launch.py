@@ -52,6 +52,15 @@ def test_a_model_that_cannot_load_is_never_called_ready(half, tmp_path):
         pass
 
 
+@pytest.mark.parametrize(("quota", "workers", "threads"), [(1, 1, 1), (2, 2, 1), (6, 2, 3), (32, 8, 4)])
+def test_workers_share_a_containers_quota_and_not_its_hosts_cores(quota, workers, threads, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("os.cpu_count", lambda: 64)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr("joblib.externals.loky.backend.context._cpu_count_cgroup", lambda _: quota)
+    assert (Capacity.of("cpu").workers, Capacity.of("cpu").threads) == (workers, threads)
+
+
 @pytest.mark.parametrize("key", ["", " ", "short"])
 def test_no_address_that_others_can_reach_is_opened_without_a_long_key(key, tmp_path, monkeypatch):
     monkeypatch.setenv("POPOUT_API_KEY", key)

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
+import joblib
+
 from popout.errors import InputError
 
 QUEUE = 64
@@ -41,7 +43,7 @@ class Capacity:
 def _cores() -> int:
     if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
         return max(1, int(asked))
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return joblib.cpu_count()  # it heeds a container's CPU quota
 
 
 def _gpus() -> int:
