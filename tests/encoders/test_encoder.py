@@ -7,12 +7,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from safetensors.torch import load_file
 from skimage import data
 
 from popout import ModelError
 from popout.encoders.cache import CachedEncoder
-from popout.encoders.grid import CROP_PATCHES, grid_shape
+from popout.encoders.grid import CROP_PATCHES, fit, grid_shape
 from popout.encoders.int8 import is_exact
 from popout.encoders.precision import Precision
 from popout.encoders.vit import VisionTransformer
@@ -38,6 +39,22 @@ def test_the_network_equals_timms_in_each_precision(checkpoint, token, patch):
     for int8, floats in [(False, torch.bfloat16), *[(True, torch.float32), (True, torch.bfloat16)] * is_exact()]:
         reduced = VisionTransformer(weights, CPU, Precision(floats, int8))(pixels)[1]
         assert torch.cosine_similarity(reduced.float(), patches, dim=-1).mean() > (0.997 if int8 else 0.999)
+
+
+@pytest.mark.skipif(not is_exact(), reason="needs VNNI")
+def test_int8_stays_close_on_plain_images():
+    weights, colours = load_file(locate(DINOV2)), torch.tensor([[0, 0, 0], [255, 255, 255], [255, 0, 0]]).byte()
+    pixels = colours[:, None, None].repeat(1, 294, 392, 1)
+    exact, int8 = (VisionTransformer(weights, CPU, Precision(torch.float32, i))(pixels).patches for i in (False, True))
+    assert torch.cosine_similarity(exact, int8, dim=-1).mean() > 0.995
+
+
+@pytest.mark.parametrize("window", [None, (30, 20, 400, 290), (100, 100, 103, 101), (0, 0, 451, 1)])
+@pytest.mark.parametrize("patches", [9, 588])
+def test_a_view_is_resized_as_pillow_would(window, patches):
+    view = fit(image := Image.fromarray(data.chelsea()), patches, 14, window)
+    expected = image.crop(window).resize(view.shape[1::-1], Image.Resampling.BICUBIC)
+    assert np.abs(view - np.asarray(expected, float)).mean() < (0.1 if patches == 588 else 3)
 
 
 @given(st.integers(1, 10_000), st.integers(1, 10_000))

@@ -17,7 +17,8 @@ from torch.nn import functional as F
 import popout
 from popout.boxes import iou
 from popout.encoders.graphs import SIGHTINGS, padded
-from popout.encoders.int8 import AFTER_GELU, SIGNED, Int8Linear, is_exact
+from popout.encoders.int8 import AFTER_GELU, SIGNED, Int8Linear, NormedInt8Linear, is_exact
+from popout.encoders.layers import RotatedLayers, rotated
 from popout.encoders.precision import choose_precision
 from popout.top_down import scout
 
@@ -40,6 +41,38 @@ def test_an_int8_layer_is_as_close_for_faint_tokens_as_for_loud_ones(count, zero
     assert torch.equal(layer(x.clone())[-1:], layer(x[-1:].clone())) and torch.equal(layer(0 * x)[0], weight[:, 0])
 
 
+@given(st.integers(0, 383))
+def test_rotation_spreads_a_loud_channel_and_keeps_angles_and_means(loud):
+    tokens = torch.randn(5, 384, generator=torch.Generator().manual_seed(loud)) + 3
+    tokens[:, loud] = 500
+    turned = rotated(tokens)
+    assert torch.allclose(turned @ turned.T, tokens @ tokens.T) and torch.allclose(turned.mean(1), tokens.mean(1))
+    assert F.layer_norm(turned, [384]).abs().max() < 2 < 19 < F.layer_norm(tokens, [384]).max()
+
+
+@pytest.mark.skipif(not is_exact(), reason="needs VNNI")
+@pytest.mark.parametrize("gelu", [False, True])
+def test_a_normed_int8_layer_is_close_despite_a_loud_channel(gelu):
+    random = torch.Generator().manual_seed(0)
+    weight, x, (scale, shift) = (torch.randn(rows, 384, generator=random) for rows in (48, 70, 2))
+    x[:, 7] = 30
+    expected = F.linear(F.layer_norm(x, [384], scale, shift), weight, weight[:, 0])
+    expected, layer = (
+        F.gelu(expected) if gelu else expected,
+        RotatedLayers(int8=True).read((scale, shift), (weight, weight[:, 0]), gelu),
+    )
+    assert ((layer(rotated(x)) - expected).norm(dim=1) < 0.025 * expected.norm(dim=1)).all()
+    assert torch.equal(layer(rotated(x))[-1:], layer(rotated(x)[-1:]))
+
+
+@pytest.mark.skipif(not is_exact(), reason="needs VNNI")
+def test_a_value_past_the_range_saturates_and_keeps_its_sign():
+    spikes = torch.eye(384)[:1] * torch.tensor([[1.0], [-1]])
+    assert NormedInt8Linear(spikes[:1], torch.zeros(1), False)(spikes)[:, 0].tolist() == pytest.approx(
+        [4, -4], abs=0.05
+    )
+
+
 def test_the_fastest_arithmetic_agrees_with_float32(model, park, cat, monkeypatch):
     ours = model.find(park, cat), model.discover(park)
     monkeypatch.setenv("POPOUT_PRECISION", "float32")
@@ -52,12 +85,12 @@ def test_the_fastest_arithmetic_agrees_with_float32(model, park, cat, monkeypatc
 
 
 @pytest.mark.skipif(str(choose_precision(torch.device("cpu"))) != "int8-float32", reason="holds for that precision")
-def test_the_thread_count_changes_no_feature(model, park):
+def test_the_thread_count_changes_no_feature(park):
     usual, found = torch.get_num_threads(), []
     try:
         for threads in (1, 2):
             torch.set_num_threads(threads)
-            scene = model.encode(park)
+            scene = popout.load(device="cpu").encode(park)
             found.append([scene.features(view).patches for view in (scene.whole, scene.as_crop)])
     finally:
         torch.set_num_threads(usual)

@@ -32,7 +32,8 @@ class SaliencyHead(nn.Module):
 
 def affinity(unit: Tensor, binding: Tensor) -> Tensor:
     """How likely each two cells are to show one object, on a scale up to 1: (N, N)."""
-    return (0.5 * binding[0] + 4 * binding[1] + 1.5 * ((unit @ unit.T).float() - 1).clamp(max=0)).exp()
+    unlike = (unit @ unit.T).float().sub_(1).clamp_(max=0)
+    return unlike.mul_(1.5).add_(binding[0], alpha=0.5).add_(binding[1], alpha=4).exp_()
 
 
 def spread(saliency: Tensor, affinities: Tensor) -> Tensor:

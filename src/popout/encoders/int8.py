@@ -1,28 +1,44 @@
-"""A linear layer in 8-bit integers, on the oneDNN kernels inside torch.
+"""Linear layers in 8-bit integers, on the oneDNN kernels inside torch.
 
-Each token is scaled by its own range. Ranges calibrated on photographs are a little quicker, but in other domains they
-clip: on blood smears, the features' error grew thirtyfold. This way, no answer depends on its batch either.
+No range is calibrated: ranges from photographs clip in other domains, and on blood smears the features' error grew
+thirtyfold. None depends on the batch either.
 """
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 SIGNED, AFTER_GELU = 128, 24  # the code for zero. A GELU goes only a little below it, so most codes can lie above.
 GELU_FLOOR = 0.171
+NORMAL_STEP = 4 / 127  # of a normalised token's codes, which then span four standard deviations each way
 ROUNDER = 1.5 * 2**23  # added to a float32, it leaves the nearest whole number in the last byte
 USUAL_TOKENS = 593  # oneDNN lays the weights out for this many, and works for any number
+EPSILON = 1e-6  # of the layer norms
 
 
-class Int8Linear:
-    def __init__(self, weight: Tensor, bias: Tensor, zero: int = SIGNED) -> None:
+class _Int8Weights:
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
         self._steps = weight.abs().amax(1).clamp(min=1e-12) / 127
         self._packed = torch.ops.onednn.qlinear_prepack(
             (weight / self._steps[:, None]).round_().to(torch.int8), [USUAL_TOKENS, weight.shape[1]]
         )
-        self._bias, self._zero, self._no_offsets = bias.clone(), zero, torch.zeros_like(self._steps, dtype=torch.long)
-        self._offset = torch.full_like(weight[0], ROUNDER + zero)
+        self._bias, self._no_offsets = bias.clone(), torch.zeros_like(self._steps, dtype=torch.long)
+
+    def _product(self, rounded: Tensor, step: float, zero: int, bias: Tensor | None, then: str = "none") -> Tensor:
+        codes, weights = rounded.view(torch.int32).to(torch.uint8), (self._packed, self._steps, self._no_offsets)
+        return torch.ops.onednn.qlinear_pointwise(
+            codes, step, zero, *weights, bias, 1.0, 0, torch.float32, then, [], "none"
+        )
+
+
+class Int8Linear(_Int8Weights):
+    """Each token is scaled by its own range."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, zero: int = SIGNED) -> None:
+        super().__init__(weight, bias)
+        self._zero, self._offset = zero, torch.full_like(weight[0], ROUNDER + zero)
 
     def __call__(self, x: Tensor) -> Tensor:
         """It overwrites `x`."""
@@ -30,17 +46,30 @@ class Int8Linear:
             step = x.abs().amax(-1, keepdim=True).clamp_(min=1e-12).div_(127)
         else:
             step = x.amax(-1, keepdim=True).div_(255 - self._zero).clamp_(min=GELU_FLOOR / self._zero)
-        codes = torch.addcmul(self._offset, x, step.reciprocal(), out=x).view(torch.int32).to(torch.uint8)
-        product = torch.ops.onednn.qlinear_pointwise(
-            codes, 1.0, self._zero, self._packed, self._steps, self._no_offsets, None, 1.0, 0, x.dtype, "none", [], ""
-        )
+        product = self._product(torch.addcmul(self._offset, x, step.reciprocal(), out=x), 1.0, self._zero, None)
         return torch.addcmul(self._bias, product, step, out=product)
 
 
-def steady_linear(weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
-    """A float32 layer to feed these. MKL's sums vary with the thread count, and rounding would magnify that."""
+class NormedInt8Linear(_Int8Weights):
+    """A plain layer norm, a linear layer and perhaps a GELU, for tokens that are spread evenly over their channels.
+
+    Their range is known beforehand, so the norm itself does the rounding, and one kernel does the rest.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor, gelu: bool) -> None:
+        super().__init__(weight, bias)
+        self._to_codes = torch.full_like(weight[0], 1 / NORMAL_STEP), torch.full_like(weight[0], ROUNDER + SIGNED)
+        self._then = "gelu" if gelu else "none"
+
+    def __call__(self, x: Tensor) -> Tensor:
+        rounded = F.layer_norm(x, x.shape[-1:], *self._to_codes, EPSILON).clamp_(ROUNDER, ROUNDER + 255)
+        return self._product(rounded, NORMAL_STEP, SIGNED, self._bias, self._then)
+
+
+def steady_linear(weight: Tensor, bias: Tensor, gelu: bool = False) -> Callable[[Tensor], Tensor]:
+    """A float32 layer to go with these. MKL's sums vary with the thread count, and rounding would magnify that."""
     packed, bias = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_TOKENS), bias.clone()
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "gelu" if gelu else "none", [], "none")
 
 
 def is_exact() -> bool:

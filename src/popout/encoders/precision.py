@@ -15,7 +15,7 @@ PRECISION_VARIABLE = "POPOUT_PRECISION"
 @dataclass(frozen=True)
 class Precision:
     floats: torch.dtype
-    int8: bool = False  # most linear layers work in 8-bit integers, and only the rest and attention in `floats`
+    int8: bool = False  # most linear layers work in 8-bit integers and the rest in float32; attention is in `floats`
 
     def __str__(self) -> str:
         return "int8-" * self.int8 + str(self.floats).removeprefix("torch.")
