@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 import sys
 
 import pytest
@@ -83,3 +84,10 @@ def test_wrong_calls_say_why(popout, tmp_path, arguments, reason):
     (tmp_path / "empty").mkdir()
     status, out, errors = popout(*arguments.split())
     assert (status, out) == (2, "") and reason in errors
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "popout", "--help"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.split("|")[-1].strip() for line in lines}
+    assert "typer" in imported and not imported & {"numpy", "torch", "PIL", "joblib", "aiohttp", "mlflow"}

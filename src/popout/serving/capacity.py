@@ -6,8 +6,6 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-import joblib
-
 from popout.errors import InputError
 
 QUEUE = 64
@@ -41,6 +39,8 @@ class Capacity:
 
 
 def _cores() -> int:
+    import joblib
+
     if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
         return max(1, int(asked))
     return joblib.cpu_count()  # it heeds a container's CPU quota
