@@ -21,22 +21,23 @@ from PIL import Image
 from torch import Tensor
 
 import popout
-from popout.encoders.encoder import Encoder
-from popout.encoders.grid import SCENE_PATCHES, Features, fit
-from popout.encoders.precision import choose_device
-from popout.encoders.weights import DINOV2
-from popout.folders import list_images
-from popout.images import read_image
-from popout.indexing.adapt import CACHE, build_model, fast_half
-from popout.indexing.studies import Studies
-from popout.manifest import BUNDLED, Manifest
-from popout.report import complain
+from popout.backbones.encoder import Encoder
+from popout.backbones.precision import choose_device
+from popout.backbones.preprocessing import SCENE_PATCHES, fit
+from popout.config import DINOV2
+from popout.io.folders import list_images
+from popout.io.images import read_image
+from popout.io.manifest import BUNDLED, Manifest
+from popout.io.terminal import print_error
+from popout.structures.features import Features
+from popout.training.bottom_up.adapt import CACHE, build_model, fast_half
+from popout.training.bottom_up.corpus_features import CorpusFeatures
 
 SIZES = (2_500, 10_000, 100_000)
 PHOTOGRAPHS = 30
 
 
-class Synthetic(Studies):
+class Synthetic(CorpusFeatures):
     @cached_property
     def _views(self) -> dict[Path, Features]:
         pixels = {path: fit(read_image(path).rgb, SCENE_PATCHES, 14) for path in set(self.images.values())}
@@ -54,7 +55,7 @@ def build(size: int, photographs: list[Path], out: Path) -> tuple[float, int]:
     """Seconds, and the peak memory in bytes."""
     start, base = time.perf_counter(), Manifest.read(BUNDLED)
     images = {sha256(bytes(str(i), "ascii")).hexdigest(): photographs[i % len(photographs)] for i in range(size)}
-    studies = Synthetic(images, Encoder(DINOV2, choose_device("cpu")), out / CACHE, complain)
+    studies = Synthetic(images, Encoder(DINOV2, choose_device("cpu")), out / CACHE, print_error)
     build_model(partial(fast_half, studies, BUNDLED), BUNDLED, base, out)
     return time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 

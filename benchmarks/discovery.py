@@ -11,38 +11,38 @@ from pathlib import Path
 
 from pipelines.bundle import WORKSPACE
 from pipelines.stage import CACHE
-from popout.bottom_up.corpus import Corpus
-from popout.bottom_up.discovery import BottomUp
-from popout.bottom_up.fixtures import Fixtures
-from popout.bottom_up.saliency import SaliencyHead
-from popout.encoders.cache import CachedEncoder
-from popout.encoders.precision import choose_device
-from popout.encoders.weights import DINOV2
-from popout.images import read_image
-from popout.indexing.adapt import EPOCHS, PROTOTYPES
-from popout.indexing.build import fit_space, write_corpus
-from popout.indexing.self_training import self_train
-from popout.indexing.studies import Studies
-from popout.loop import seeded
-from popout.manifest import BUNDLED
-from popout.report import complain
-from popout.training.evaluation import Discovery
-from popout.training.ingest import ingest_plain
-from popout.views import PatchScene
+from popout.backbones.precision import choose_device
+from popout.config import DINOV2
+from popout.data.ingest import ingest_plain
+from popout.evaluation.evaluator import Discovery
+from popout.inference.bottom_up.background_model import BackgroundModel
+from popout.inference.bottom_up.discovery import BottomUp
+from popout.inference.views import PatchScene
+from popout.io.images import read_image
+from popout.io.manifest import BUNDLED
+from popout.io.terminal import print_error
+from popout.modeling.saliency import SaliencyHead
+from popout.store.cached_encoder import CachedEncoder
+from popout.store.corpus import Corpus
+from popout.training.bottom_up.adapt import EPOCHS, PROTOTYPES
+from popout.training.bottom_up.corpus import fit_space, write_corpus
+from popout.training.bottom_up.corpus_features import CorpusFeatures
+from popout.training.bottom_up.self_training import self_train
+from popout.training.loop import seeded
 
 SIZES = (10, 50, 250, 1000)
 RATE = 0.003  # as in `make bundle`
 SHOWN = ("corloc", "class_corloc", "recall_10")
 
 
-def from_nothing(studies: Studies) -> BottomUp:
+def from_nothing(studies: CorpusFeatures) -> BottomUp:
     random, device = seeded(0), studies.encoder.device
     head, sample = SaliencyHead().to(device), studies.sample(len(studies.images))
     fit_space(head.space, sample)
     self_train(head, sample, EPOCHS, RATE, random)
     with tempfile.TemporaryDirectory() as folder:
         write_corpus(studies, sample, head.space, PROTOTYPES, Path(folder))
-        return BottomUp(head, Corpus.load(Path(folder), device), Fixtures.load(Path(folder), device))
+        return BottomUp(head, Corpus.load(Path(folder), device), BackgroundModel.load(Path(folder), device))
 
 
 def main(folder: Path) -> None:
@@ -56,7 +56,7 @@ def main(folder: Path) -> None:
         "Both, with coherent sampling": (bundled, "coherent"),
     }
     for size in SIZES:
-        half = from_nothing(Studies(dict(images[:size]), encoder, WORKSPACE / CACHE, complain))
+        half = from_nothing(CorpusFeatures(dict(images[:size]), encoder, WORKSPACE / CACHE, print_error))
         rows[f"Both, with a corpus of {len(half.corpus):,}"] = (half, "nms")
     outcomes = {name: Discovery() for name in rows}
     for record in dataset.labelled("val"):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from popout.images import read_image
+from popout.io.images import read_image
 
 SIZE, OBJECT = (4000, 3000), 30
 

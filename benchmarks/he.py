@@ -21,23 +21,24 @@ from torch.nn import functional as F
 
 from pipelines.stage import DATA, DATASET
 from pipelines.workspace import CHECKOUT
-from popout.boxes import Boxes
-from popout.concept import Concept
-from popout.images import read_image
-from popout.manifest import PAPER
-from popout.paper.networks import Network, squares
-from popout.paper.proposals import Proposer
-from popout.paper.search import WindowSearcher
-from popout.progress import track
-from popout.result import Result
-from popout.scene import Scene
-from popout.training.dataset import Dataset, Record
-from popout.training.evaluation import Search, mean_figures, percent, truth
-from popout.training.ingest import ingest_plain
-from popout.training.metrics import Tally
-from popout.training.paper.stages import CATEGORY, NAMER_FILE
-from popout.training.protocol import ExemplarSet, cropped, draw_sets, some_images
-from popout.training.tables import common_classes, markdown, without_small
+from popout.data.dataset import Dataset, Record
+from popout.data.ingest import ingest_plain
+from popout.evaluation.evaluator import Search, mean_figures, percent, truth
+from popout.evaluation.metrics import RankingAccumulator
+from popout.evaluation.protocol import ExemplarSet, cropped, draw_sets, some_images
+from popout.evaluation.tables import common_classes, markdown, without_small
+from popout.io.exemplars import read_concept
+from popout.io.images import read_image
+from popout.io.manifest import PAPER
+from popout.io.progress import track
+from popout.papers.he.networks import Network, squares
+from popout.papers.he.search import WindowSearcher
+from popout.papers.siva.proposals import Proposer
+from popout.structures.boxes import Boxes
+from popout.structures.concept import Concept
+from popout.structures.result import Result
+from popout.structures.scene import Scene
+from popout.training.he.stages import CATEGORY, NAMER_FILE
 
 NETWORKS = DATA / "networks"
 UNIFIED = [f"unified_{count}" for count in (1, 2, 3, 4)]
@@ -53,7 +54,7 @@ def searcher(name: str) -> tuple[WindowSearcher, Network]:
 
 
 def concept(asked: ExemplarSet, network: Network) -> Concept:
-    return Concept.of(cropped(asked.like[: network.layout.exemplars]))
+    return read_concept(cropped(asked.like[: network.layout.exemplars]))
 
 
 @torch.no_grad()
@@ -82,7 +83,7 @@ def identification(names: Sequence[str], sets: list[ExemplarSet], queries: list[
     def precision(scores: np.ndarray, label: str, *used: ExemplarSet) -> float:
         fair = ~np.isin([path for path, _ in sources], [path for asked in used for path, _ in asked.like])
         right = labels[fair] == label
-        return Tally(scores[fair].tolist(), right.tolist(), right.sum()).average_precision()
+        return RankingAccumulator(scores[fair].tolist(), right.tolist(), right.sum()).average_precision()
 
     for name in track(names, "Identifying"):
         answers = list(map(scorer(name, crops), sets))

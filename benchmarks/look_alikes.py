@@ -11,10 +11,10 @@ from itertools import product
 from pathlib import Path
 
 import popout
-from popout.training.evaluation import percent, truth
-from popout.training.ingest import ingest_plain
-from popout.training.protocol import draw_sets, some_images
-from popout.training.tables import markdown
+from popout.data.ingest import ingest_plain
+from popout.evaluation.evaluator import percent, truth
+from popout.evaluation.protocol import draw_sets, some_images
+from popout.evaluation.tables import markdown
 
 PAIRS = (("cow", "horse"), ("cat", "dog"), ("bicycle", "motorbike"), ("chair", "sofa"))
 SETS, IMAGES = 3, 30  # for each class

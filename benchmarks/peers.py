@@ -18,11 +18,12 @@ import popout
 from benchmarks.frames import mosaic, scatter
 from benchmarks.setup import Setup
 from benchmarks.timing import Work, in_turns, run
-from popout.boxes import iou
-from popout.encoders.precision import Precision
-from popout.encoders.vit import VisionTransformer
-from popout.encoders.weights import DINO, locate
-from popout.images import read_image
+from popout.backbones.precision import Precision
+from popout.backbones.vit import VisionTransformer
+from popout.backbones.weights import locate
+from popout.config import DINO
+from popout.io.images import read_image
+from popout.structures.boxes import iou
 from serving.local import COMMAND, local_server
 
 Row = tuple[str, float, str, float]  # popout's work and its milliseconds; what it is set against, and that one's
@@ -111,7 +112,7 @@ def small_objects(setup: Setup) -> Iterator[Row]:
     tallies = np.zeros((2, 2), int)
 
     def search(every: bool, file: Path, concept: popout.Concept, true: np.ndarray) -> None:
-        with patch("popout.top_down.scout.FEWEST_TILES", 10**6) if every else nullcontext():
+        with patch("popout.inference.top_down.tile_ranking.FEWEST_TILES", 10**6) if every else nullcontext():
             boxes = setup.model.find(file, concept).boxes
         tallies[int(every)] += (iou(true, boxes.xyxy) > 0.5).any(1).sum(), len(boxes)
 

@@ -13,12 +13,12 @@ import numpy as np
 
 import popout
 from popout.annotation.answers import Answer, packed
-from popout.boxes import Boxes, iou
-from popout.training.dataset import Record
-from popout.training.evaluation import LOW_THRESHOLD, percent, truth
-from popout.training.ingest import ingest_plain
-from popout.training.metrics import HIT, Tally
-from popout.training.tables import markdown
+from popout.data.dataset import Record
+from popout.data.ingest import ingest_plain
+from popout.evaluation.evaluator import LOW_THRESHOLD, percent, truth
+from popout.evaluation.metrics import HIT, RankingAccumulator
+from popout.evaluation.tables import markdown
+from popout.structures.boxes import Boxes, iou
 
 ANSWERS = 50
 
@@ -40,7 +40,7 @@ def read(out: Path) -> Made:
 
 
 def figures(made: Made, records: dict[str, Record]) -> dict[str, float]:
-    tallies: dict[str, Tally] = defaultdict(Tally)
+    tallies: dict[str, RankingAccumulator] = defaultdict(RankingAccumulator)
     for name in sorted(made.keys() & records.keys()):
         for label, boxes in made[name].items():
             tallies[label].add_boxes(boxes, *truth(records[name], label))

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import popout
-from popout.files import write_whole
-from popout.folders import list_images
-from popout.images import ImageLike, read_image
-from popout.labels.entry import whole_pixels
+from popout.io.folders import list_images
+from popout.io.images import ImageLike, read_image
+from popout.io.labels.entry import whole_pixels
+from popout.structures.saving import write_atomically
 
 IMAGES, CONCEPTS = 40, 20
 
@@ -34,5 +34,5 @@ class Setup:
         """Of that many times the usual number of images."""
         if not (folder := self.scratch / f"folder {times}").exists():
             for number, image in enumerate(self._all[: times * IMAGES]):
-                write_whole(folder / f"{number}{image.suffix}", image.read_bytes())
+                write_atomically(folder / f"{number}{image.suffix}", image.read_bytes())
         return folder

@@ -14,19 +14,19 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image
 
-from popout.boxes import iou
-from popout.edges import stretch
-from popout.images import read_image
-from popout.paper.corpus import working_copy
-from popout.paper.density import saliency_map
-from popout.paper.proposals import Proposer, Sampler, answer
-from popout.progress import track
-from popout.training.dataset import Record
-from popout.training.evaluation import Discovery, percent, truth
-from popout.training.ingest import ingest_plain
-from popout.training.metrics import HIT, PixelTally
-from popout.training.protocol import some_images
-from popout.training.tables import markdown
+from popout.data.dataset import Record
+from popout.data.ingest import ingest_plain
+from popout.evaluation.evaluator import Discovery, percent, truth
+from popout.evaluation.metrics import HIT, PixelAccumulator
+from popout.evaluation.protocol import some_images
+from popout.evaluation.tables import markdown
+from popout.inference.edges import stretch
+from popout.io.images import read_image
+from popout.io.progress import track
+from popout.papers.siva.corpus import working_copy
+from popout.papers.siva.density import saliency_map
+from popout.papers.siva.proposals import Proposer, Sampler, answer
+from popout.structures.boxes import iou
 
 IMAGES, TOP = 300, 1000
 SIX = ("aeroplane", "bicycle", "boat", "bus", "horse", "motorbike")
@@ -89,9 +89,9 @@ def proposal_curves(proposer: Proposer, records: list[Record], sampling: str) ->
     return (objects / wanted, objects / boxes), (images / len(records), images / boxes)
 
 
-def pixel_curves(proposer: Proposer, records: list[Record]) -> dict[str, PixelTally]:
+def pixel_curves(proposer: Proposer, records: list[Record]) -> dict[str, PixelAccumulator]:
     assert proposer.corpus
-    tallies: dict[str, PixelTally] = defaultdict(PixelTally)
+    tallies: dict[str, PixelAccumulator] = defaultdict(PixelAccumulator)
     for record in track(records, "Maps"):
         small, mask = working_copy(read_image(record.path).rgb), np.asarray(Image.open(record.mask or "")) > 0
         similar, (y, x) = proposer.corpus.similar(small), np.ogrid[-1:1:100j, -1:1:100j]
@@ -100,7 +100,7 @@ def pixel_curves(proposer: Proposer, records: list[Record]) -> dict[str, PixelTa
             for name, others, within in (("A+W", similar, True), ("A", similar, False), ("W", [], True))
         }
         for name, saliency in (maps | {"centred Gaussian": np.exp(-2 * (x**2 + y**2))}).items():
-            tallies[name] += PixelTally.of(stretch(saliency, *mask.shape[::-1]), mask)
+            tallies[name] += PixelAccumulator.of(stretch(saliency, *mask.shape[::-1]), mask)
     return tallies
 
 

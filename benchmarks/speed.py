@@ -13,10 +13,10 @@ import popout
 from benchmarks.peers import COMPARISONS
 from benchmarks.setup import IMAGES, Setup
 from benchmarks.timing import Work, in_turns, peak_megabytes, run
-from popout.encoders.precision import choose_precision
-from popout.images import read_image
-from popout.indexing.adapt import adapt
-from popout.report import complain
+from popout.backbones.precision import choose_precision
+from popout.io.images import read_image
+from popout.io.terminal import print_error
+from popout.training.bottom_up.adapt import adapt
 from serving.local import COMMAND, local_server
 
 
@@ -39,7 +39,7 @@ def library(setup: Setup) -> None:
     read_image(images[0]).rgb.resize((1920, 1080)).save(frame)
     small = model.concept([(frame, (900, 500, 930, 530))])
     report("`find`, a 30-pixel piece of a 1920 x 1080 frame", lambda image: model.find(image, small), [frame], 0)
-    adapt(images, setup.scratch / "paper", "paper", setup.device, complain)
+    adapt(images, setup.scratch / "paper", "paper", setup.device, print_error)
     for name, source in (("within the image", "paper"), ("with a corpus", setup.scratch / "paper")):
         report(f"`paper`'s `discover`, {name}", popout.load(source, setup.device).discover, images[:15])
 

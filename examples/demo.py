@@ -4,10 +4,10 @@ from pathlib import Path
 
 from examples.gallery import draw_gallery
 from pipelines.workspace import reproduce
-from popout.client import Client
-from popout.images import read_image
+from popout.data.dataset import Dataset
+from popout.io.images import read_image
+from popout.serving.client import Client
 from popout.serving.launcher import Server, serving
-from popout.training.dataset import Dataset
 
 WORKSPACE, OUT = Path("data/demo"), Path("out/demo")
 

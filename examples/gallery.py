@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageOps
 from skimage import data
 
 import popout
-from popout.drawing import captioned
+from popout.structures.drawing import captioned
 
 PANEL = (480, 360)
 

@@ -4,8 +4,8 @@ import shutil
 
 from pipelines.settings import Settings
 from pipelines.stage import DATA, WEIGHTS, output, run, write_json
-from popout.encoders.weights import DINOV2
-from popout.manifest import BOTTOM_UP_FILE, CONSTANTS_FILE, TOP_DOWN_FILE, Manifest
+from popout.config import DINOV2
+from popout.io.manifest import BOTTOM_UP_FILE, CONSTANTS_FILE, TOP_DOWN_FILE, Manifest
 
 
 def main(settings: Settings) -> None:

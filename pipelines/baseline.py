@@ -3,8 +3,8 @@
 from pipelines.measuring import BASELINE, measure
 from pipelines.settings import Settings
 from pipelines.stage import DATASET, run, write_json
+from popout.data.dataset import Dataset
 from popout.model import load
-from popout.training.dataset import Dataset
 
 
 def main(settings: Settings) -> None:

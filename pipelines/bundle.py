@@ -10,7 +10,7 @@ import yaml
 
 from pipelines.stage import DATA, METRICS, write_json
 from pipelines.workspace import CHECKOUT, reproduce
-from popout.files import write_whole
+from popout.structures.saving import write_atomically
 
 WORKSPACE = CHECKOUT / DATA / "bundle"
 TARGET = CHECKOUT / "src/popout/bundled"
@@ -26,7 +26,7 @@ def main(voc: Path, benchmarks: list[Path]) -> None:
     shutil.rmtree(copies, ignore_errors=True)
     for folder in benchmarks:
         for file in (file for file in folder.rglob("*") if file.is_file()):
-            write_whole(copies / folder.name / file.relative_to(folder), file.read_bytes())
+            write_atomically(copies / folder.name / file.relative_to(folder), file.read_bytes())
     reproduce(WORKSPACE, changes)
     model = WORKSPACE / DATA / "model"
     if sum(file.stat().st_size for file in model.iterdir()) > MAX_BYTES:

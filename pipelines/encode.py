@@ -4,11 +4,11 @@ from pathlib import Path
 
 from pipelines.settings import Settings
 from pipelines.stage import CACHE, DATASET, build
-from popout.encoders.cache import CachedEncoder
-from popout.encoders.precision import choose_device
-from popout.encoders.weights import DINOV2
-from popout.training.dataset import Dataset
-from popout.training.feature_store import SceneStore
+from popout.backbones.precision import choose_device
+from popout.config import DINOV2
+from popout.data.dataset import Dataset
+from popout.data.encoded import SceneStore
+from popout.store.cached_encoder import CachedEncoder
 
 
 def main(settings: Settings, out: Path) -> None:

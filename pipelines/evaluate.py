@@ -5,12 +5,12 @@ import json
 from pipelines.measuring import BASELINE, loss_curves, measure, protocol
 from pipelines.settings import Settings
 from pipelines.stage import DATA, DATASET, METRICS, output, run, write_json
+from popout.data.dataset import Dataset
+from popout.data.ingest import ingest_plain
+from popout.evaluation.evaluator import draw_examples
+from popout.evaluation.markdown import comparison
+from popout.evaluation.tables import write_tables
 from popout.model import load
-from popout.training.card import comparison
-from popout.training.dataset import Dataset
-from popout.training.evaluation import draw_examples
-from popout.training.ingest import ingest_plain
-from popout.training.tables import write_tables
 
 
 def main(settings: Settings) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from popout.training.dataset import MIN_CLASS_IMAGES, Dataset, Intake
+from popout.data.dataset import MIN_CLASS_IMAGES, Dataset, IngestReport
 
 os.environ["GX_ANALYTICS_ENABLED"] = "false"
 import great_expectations as gx
@@ -31,7 +31,7 @@ class _Rule:
     files: list[str]
 
 
-def check(dataset: Dataset, intake: Intake, max_fault_share: float) -> Verdict:
+def check(dataset: Dataset, intake: IngestReport, max_fault_share: float) -> Verdict:
     records = dataset.records
     images = pd.DataFrame([(r.path, r.pixels, r.split) for r in records], columns=["path", "pixels", "split"])
     boxes = pd.DataFrame(

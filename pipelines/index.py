@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 from pipelines.corpus import SPACE, open_corpus
 from pipelines.settings import Settings
 from pipelines.stage import build
-from popout.indexing.build import fit_space, write_corpus
+from popout.training.bottom_up.corpus import fit_space, write_corpus
 
 
 def main(settings: Settings, out: Path) -> None:

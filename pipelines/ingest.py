@@ -2,7 +2,7 @@
 
 from pipelines.settings import Settings
 from pipelines.stage import DATA, run, write_json
-from popout.training.ingest import Splitting, ingest
+from popout.data.ingest import Splitting, ingest
 
 SPLITS = DATA / "splits"  # DVC keeps this output between runs
 

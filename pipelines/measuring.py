@@ -4,11 +4,11 @@ import json
 
 from pipelines.settings import Settings
 from pipelines.stage import CURVES, DATA
-from popout.loop import Curves
+from popout.data.dataset import Dataset
+from popout.evaluation.evaluator import evaluate
+from popout.evaluation.protocol import Protocol
 from popout.model import Model
-from popout.training.dataset import Dataset
-from popout.training.evaluation import evaluate
-from popout.training.protocol import Protocol
+from popout.training.loop import Curves
 
 BASELINE = DATA / "baseline.json"
 

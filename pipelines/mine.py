@@ -4,13 +4,13 @@ from pathlib import Path
 
 from pipelines.settings import Settings
 from pipelines.stage import CACHE, DATA, DATASET, build
-from popout.encoders.cache import CachedEncoder
-from popout.encoders.precision import choose_device
-from popout.encoders.weights import DINOV2
-from popout.training.crops import encode_crops
-from popout.training.dataset import Dataset
-from popout.training.feature_store import SceneStore
-from popout.training.mining import exemplars, mine
+from popout.backbones.precision import choose_device
+from popout.config import DINOV2
+from popout.data.crops import encode_crops
+from popout.data.dataset import Dataset
+from popout.data.encoded import SceneStore
+from popout.data.mining import exemplars, mine
+from popout.store.cached_encoder import CachedEncoder
 
 
 def main(settings: Settings, out: Path) -> None:

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pipelines.settings import Settings
 from pipelines.stage import DATASET, build
-from popout.images import read_image
-from popout.paper.corpus import write_pixel_corpus
-from popout.progress import track
-from popout.training.dataset import Dataset
+from popout.data.dataset import Dataset
+from popout.io.images import read_image
+from popout.io.progress import track
+from popout.papers.siva.corpus import write_pixel_corpus
 
 
 def main(settings: Settings, out: Path) -> None:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pipelines.settings import Settings
 from pipelines.stage import CACHE, CURVES, DATASET, build, write_json
-from popout.encoders.precision import choose_device
-from popout.loop import Curves
-from popout.training.dataset import Dataset
-from popout.training.paper.batches import Batches
-from popout.training.paper.stages import COMPARED, MAIN, train
+from popout.backbones.precision import choose_device
+from popout.data.dataset import Dataset
+from popout.training.he.batches import Batches
+from popout.training.he.stages import COMPARED, MAIN, train
+from popout.training.loop import Curves
 
 
 def main(settings: Settings, out: Path) -> None:

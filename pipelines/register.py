@@ -14,13 +14,14 @@ from sqlalchemy import URL
 from pipelines.measuring import loss_curves, protocol
 from pipelines.settings import Settings
 from pipelines.stage import DATA, DATASET, METRICS, output, run, write_json
-from popout.encoders.precision import choose_device, choose_precision
+from popout.backbones.precision import choose_device, choose_precision
+from popout.data.dataset import Dataset
+from popout.evaluation.evaluator import evaluate
+from popout.io.files import code_sha256
+from popout.io.registry import DATABASE, fetch
 from popout.model import load
-from popout.registry import DATABASE, fetch
-from popout.training.dataset import Dataset
-from popout.training.evaluation import evaluate
-from popout.training.tracking import Tracker
-from popout.training.trial import Trial, code_sha256, flatten
+from popout.tracking.run import Run, flatten
+from popout.tracking.tracker import Tracker
 
 CODE = ("src", "pipelines", "dvc.yaml")
 
@@ -41,7 +42,7 @@ def main(settings: Settings) -> None:
         os.environ["MLFLOW_TRACKING_URI"] = str(URL.create("sqlite", database=f"{root}/{DATABASE}"))
     dataset = Dataset.load(DATASET)
     asked = protocol(dataset, "val", settings)
-    trial = Trial(
+    trial = Run(
         name=f"popout-{dataset.name}-{settings.method}",
         parameters=flatten(settings.model_dump(mode="json", by_alias=True)),
         origin={

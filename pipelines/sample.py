@@ -2,7 +2,7 @@
 
 from pipelines.settings import Settings
 from pipelines.stage import output, run
-from popout.training.sample import write_sample
+from popout.data.sample import write_sample
 
 
 def main(settings: Settings) -> None:

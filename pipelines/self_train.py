@@ -7,8 +7,8 @@ from safetensors.torch import load_file, save_file
 from pipelines.corpus import SPACE, open_corpus
 from pipelines.settings import Settings
 from pipelines.stage import CURVES, DATA, WEIGHTS, build, write_json
-from popout.indexing.self_training import self_train
-from popout.loop import seeded
+from popout.training.bottom_up.self_training import self_train
+from popout.training.loop import seeded
 
 
 def main(settings: Settings, out: Path) -> None:

@@ -17,8 +17,8 @@ from pydantic import (
 )
 
 from popout.errors import InputError
-from popout.paper.constants import Constants
-from popout.training.paper.schedule import Schedule
+from popout.papers.constants import Constants
+from popout.training.he.schedule import Schedule
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipelines.settings import Settings, read_settings
 from popout.errors import PopoutError
-from popout.files import write_whole
+from popout.structures.saving import write_atomically
 
 DATA, METRICS = Path("data"), Path("metrics")
 DATASET = DATA / "dataset.json"
@@ -29,7 +29,7 @@ def output(name: str) -> Iterator[Path]:
 
 
 def write_json(path: Path, value: object) -> None:
-    write_whole(path, json.dumps(value, indent=2).encode() + b"\n")
+    write_atomically(path, json.dumps(value, indent=2).encode() + b"\n")
 
 
 def run(main: Callable[[Settings], None]) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pipelines.settings import Settings
 from pipelines.stage import build, write_json
-from popout.manifest import BOTTOM_UP_FILE, BUNDLED, TOP_DOWN_FILE
+from popout.io.manifest import BOTTOM_UP_FILE, BUNDLED, TOP_DOWN_FILE
 
 
 def main(settings: Settings, out: Path) -> None:

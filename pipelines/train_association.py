@@ -6,13 +6,13 @@ from safetensors.torch import load_file, save_file
 
 from pipelines.settings import Settings
 from pipelines.stage import CURVES, DATA, WEIGHTS, build, write_json
-from popout.encoders.precision import choose_device
-from popout.loop import seeded
-from popout.manifest import TOP_DOWN_FILE
-from popout.top_down.heads import TopDown
-from popout.training.association_stage import fit_kinds, fit_space, train_association
-from popout.training.episodes import Episodes
-from popout.training.feature_store import CropStore, SceneStore
+from popout.backbones.precision import choose_device
+from popout.data.encoded import CropStore, SceneStore
+from popout.data.episodes import Episodes
+from popout.io.manifest import TOP_DOWN_FILE
+from popout.modeling.top_down import TopDown
+from popout.training.loop import seeded
+from popout.training.top_down.association_stage import fit_kinds, fit_space, train_association
 
 
 def main(settings: Settings, out: Path) -> None:

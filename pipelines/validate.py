@@ -5,10 +5,10 @@ import json
 from pipelines.expectations import check
 from pipelines.settings import Settings
 from pipelines.stage import DATA, DATASET, METRICS, run, write_json
+from popout.data.dataset import Dataset, IngestReport
 from popout.errors import InputError
-from popout.files import write_whole
-from popout.report import printable
-from popout.training.dataset import Dataset, Intake
+from popout.io.terminal import printable
+from popout.structures.saving import write_atomically
 
 REPORT = DATA / "gate.txt"
 SHOWN = 5  # files under each heading
@@ -24,12 +24,15 @@ def _lines(sections: dict[str, list[str]], prefix: str, most: int | None = None)
 
 
 def main(settings: Settings) -> None:
-    dataset, intake = Dataset.load(DATA / "ingested.json"), Intake(**json.loads((DATA / "intake.json").read_bytes()))
+    dataset, intake = (
+        Dataset.load(DATA / "ingested.json"),
+        IngestReport(**json.loads((DATA / "intake.json").read_bytes())),
+    )
     verdict = check(dataset, intake, settings.gate.max_fault_share)
     counts = [f"{name}: {count}" for name, count in verdict.counts.items()]
     title = f"The data set {dataset.name} {'failed' if verdict.failures else 'passed'} its gate"
     whole = [title, "", *counts, "", *_lines(verdict.failures, "FAILED: "), *_lines(verdict.remarks, ""), ""]
-    write_whole(REPORT, "\n".join(whole).encode())
+    write_atomically(REPORT, "\n".join(whole).encode())
     print(", ".join(counts), *_lines(verdict.remarks, "", SHOWN), sep="\n", flush=True)
     if verdict.failures:
         raise InputError("\n".join([f"{title}; {REPORT} lists every fault.", *_lines(verdict.failures, "", SHOWN)]))

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from popout.registry import DATABASE
+from popout.io.registry import DATABASE
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 COPIED = ("src", "pipelines", "dvc.yaml", ".dvcignore", "MLproject")

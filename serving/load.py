@@ -19,8 +19,8 @@ from pathlib import Path
 import numpy as np
 
 import popout
-from popout.folders import list_images
-from popout.manifest import BUNDLED, ORIGIN_FILE
+from popout.io.folders import list_images
+from popout.io.manifest import BUNDLED, ORIGIN_FILE
 from serving.local import LocalServer, local_server
 from serving.traffic import Case, Outcome, bad_cases, good_cases
 

@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 import requests
 
-from popout.client import KEY_VARIABLE
+from popout.serving.replies import KEY_VARIABLE
 
 COMMAND = (sys.executable, "-m", "popout")
 

@@ -12,7 +12,7 @@ import requests
 from PIL import Image
 
 from popout.model import Model
-from popout.result import png_bytes
+from popout.structures.result import png_bytes
 from serving.local import LocalServer
 
 CONCEPT = "sought"

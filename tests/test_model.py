@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 
 import popout
-from popout.boxes import iou
-from popout.indexing.adapt import adapt
-from popout.manifest import BUNDLED
+from popout.io.manifest import BUNDLED
+from popout.structures.boxes import iou
+from popout.training.bottom_up.adapt import adapt
 
 CAT, CUP = np.array([[300, 200, 480, 320]]), np.array([[40, 40, 170, 190]])
 

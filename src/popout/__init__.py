@@ -7,12 +7,12 @@ from popout.errors import InputError, ModelError, PopoutError, ServerError
 
 if TYPE_CHECKING:
     from popout.annotation.job import annotate
-    from popout.boxes import Boxes
-    from popout.client import Client
-    from popout.concept import Concept
     from popout.model import Model, load
-    from popout.result import Result
-    from popout.scene import Scene
+    from popout.serving.client import Client
+    from popout.structures.boxes import Boxes
+    from popout.structures.concept import Concept
+    from popout.structures.result import Result
+    from popout.structures.scene import Scene
 
 __all__ = [
     "Boxes",
@@ -30,12 +30,23 @@ __all__ = [
 ]
 
 
+_MODULES = {
+    "Boxes": "structures.boxes",
+    "Client": "serving.client",
+    "Concept": "structures.concept",
+    "Model": "model",
+    "Result": "structures.result",
+    "Scene": "structures.scene",
+    "annotate": "annotation.job",
+    "load": "model",
+}
+
+
 def __getattr__(name: str) -> Any:
-    """Import torch only once something needs it. Each class lives in the module of its own name."""
-    if name not in __all__:
+    """Import each public name when it is first used, so that `import popout` doesn't wait for torch."""
+    if name not in _MODULES:
         raise AttributeError(f"module 'popout' has no attribute {name!r}")
-    module = {"load": "model", "annotate": "annotation.job"}.get(name, name.lower())
-    return getattr(import_module(f"popout.{module}"), name)
+    return getattr(import_module(f"popout.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

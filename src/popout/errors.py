@@ -1,5 +1,7 @@
 """The errors that popout raises on purpose. Each message names the input, the fault and the remedy."""
 
+from collections.abc import Callable
+
 
 class PopoutError(Exception):
     """A fault that the user can mend."""
@@ -19,3 +21,6 @@ class ModelError(PopoutError, RuntimeError):
 
 class ServerError(PopoutError, RuntimeError):
     """A server that can't be reached, refuses the key, or stays too busy."""
+
+
+OnError = Callable[[InputError], None]  # A folder job calls this for each input that it leaves out.

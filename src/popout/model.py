@@ -8,14 +8,17 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from popout.concept import Concept, ExemplarLike
-from popout.encoders.precision import choose_device
+from popout.backbones.precision import choose_device
 from popout.errors import InputError, ModelError
-from popout.images import ImageLike, Raster, read_image
-from popout.manifest import Manifest, model_folder
-from popout.options import check_options
-from popout.result import Result
-from popout.scene import Scene
+from popout.io.exemplars import ExemplarLike, read_concept
+from popout.io.images import ImageLike, read_image
+from popout.io.manifest import Manifest
+from popout.io.model_source import model_folder
+from popout.io.options import check_options
+from popout.structures.concept import Concept
+from popout.structures.raster import Raster
+from popout.structures.result import Result
+from popout.structures.scene import Scene
 
 BATCH_PIXELS = 30_000_000  # of decoded images waiting for the encoder
 
@@ -36,10 +39,10 @@ class Method(Protocol):
 
 def _open(folder: Path, manifest: Manifest, device: torch.device) -> Method:
     if manifest.method == "paper":
-        from popout.paper.method import Paper
+        from popout.papers.method import Paper
 
         return Paper(folder, manifest, device)
-    from popout.fast import Fast
+    from popout.inference.fast import Fast
 
     return Fast(folder, manifest, device)
 
@@ -71,7 +74,7 @@ class Model:
         name: str | None = None,
     ) -> Concept:
         """What to look for: 1 to 16 exemplars and up to 16 counter-examples, each an image or `(image, xyxy)`."""
-        concept = Concept.of(like, unlike, name)
+        concept = read_concept(like, unlike, name)
         self._check(concept)
         self._method.prepare(concept)
         return concept

@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 import popout
-from popout.images import read_image
-from popout.training.ingest import ingest_plain
-from popout.training.sample import write_sample
+from popout.data.ingest import ingest_plain
+from popout.data.sample import write_sample
+from popout.io.images import read_image
 
 
 @pytest.fixture(scope="session")

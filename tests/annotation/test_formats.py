@@ -15,8 +15,8 @@ from pycocotools.coco import COCO
 from popout import InputError
 from popout.annotation.examples import read_examples
 from popout.annotation.outputs import WRITERS
-from popout.labels.export import Export, Label, Labelled, file_stems
-from popout.training.ingest import ingest_plain
+from popout.data.ingest import ingest_plain
+from popout.io.exports.export import Export, Label, Labelled, file_stems
 
 NAMES = ["007", "no", "<a & 'é'>/\"b\""]
 FILES = ["a.jpg", "a.png", "sub/a.jpg", "sub/A.JPG", "<é> & @.1.png"]
@@ -91,18 +91,20 @@ def test_examples_are_read_with_their_images_or_apart_from_them(format, apart, t
     if apart:
         out = shutil.copytree(out, tmp_path / "labels only", ignore=shutil.ignore_patterns("*.png"))
     path = out / "annotations.json" if format == "coco" else out
-    examples = read_examples(path, sorted((tmp_path / "in").glob("*.png")) if apart else [], pytest.fail)
+    examples = read_examples(path, sorted((tmp_path / "in").glob("*.png")) if apart else [], pytest.fail, tmp_path)
     sizes = {name: [one.crop.rgb.size for one in concept.like] for name, concept in examples.concepts.items()}
     assert sizes == {NAMES[0]: [(30, 20)] * 2, NAMES[1]: [(54, 43)] * 2, NAMES[2]: [(4, 31)]}
     assert len(examples.drawn) == 5 and not any(concept.unlike for concept in examples.concepts.values())
 
 
 def test_crops_and_saved_concepts_are_examples(world, finished, tmp_path):
-    crops, saved = (read_examples(path, [], pytest.fail).concepts for path in (world.crops, finished / "concepts"))
+    crops, saved = (
+        read_examples(path, [], pytest.fail, tmp_path).concepts for path in (world.crops, finished / "concepts")
+    )
     assert {name: one.to_bytes() for name, one in crops.items()} == {n: one.to_bytes() for n, one in saved.items()}
     for path, reason in ((world.images, "in no class's folder"), (tmp_path, "no usable"), (tmp_path / "x", "neither")):
         with pytest.raises(InputError, match=reason):
-            read_examples(path, [], pytest.fail)
+            read_examples(path, [], pytest.fail, tmp_path)
 
 
 def test_a_lone_coco_file_never_takes_a_strangers_image_for_the_folders(tmp_path):
@@ -111,7 +113,7 @@ def test_a_lone_coco_file_never_takes_a_strangers_image_for_the_folders(tmp_path
     file = shutil.copy(out / "annotations.json", tmp_path / "Downloads/labels.json")
     shutil.copy(out / "a.png", tmp_path / "Downloads/other/a.png")
     shutil.copy(out / "a.png", tmp_path / "Downloads/other/b.png")
-    examples = read_examples(file, sorted(out.glob("*.png")), (faults := []).append)
+    examples = read_examples(file, sorted(out.glob("*.png")), (faults := []).append, tmp_path)
     assert len(examples.drawn) == 3 and [str(fault).partition(": ")[2] for fault in faults] == [
         "2 images are named b.png"
     ]

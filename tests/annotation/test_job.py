@@ -16,8 +16,8 @@ import popout
 from popout.annotation import work
 from popout.annotation.answers import Answer, packed, read_answers
 from popout.annotation.out_folder import claimed
-from popout.boxes import iou
-from popout.concept import load_concepts
+from popout.io.exemplars import load_concepts
+from popout.structures.boxes import iou
 
 
 def hits(found, world):
@@ -59,7 +59,7 @@ def test_nothing_gives_discovers_boxes_and_tags_then_encode_nothing(world, model
 
 
 def test_tags_never_touch_a_head_trained_on_boxes(world, tmp_path, monkeypatch):
-    from popout.top_down.search import Searcher
+    from popout.inference.top_down.search import Searcher
 
     monkeypatch.setattr(Searcher, "query", pytest.fail)
     (tmp_path / "tags.csv").write_text("image,label\n0000.jpg,thing")
@@ -179,7 +179,7 @@ def test_a_cluster_gives_the_same_labels_though_a_worker_is_killed(world, finish
     monkeypatch.setattr("popout.annotation.workers.CLUSTER_BATCH", 1)
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1, "memory_limit": 0}
     with LocalCluster(n_workers=2, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options) as cluster:
-        victims, write = [cluster.workers[0].process.process._process], work.write_whole
+        victims, write = [cluster.workers[0].process.process._process], work.write_atomically
         monkeypatch.setattr(work, "write_whole", lambda *given: (victims and victims.pop().kill(), write(*given)))
         summary = popout.annotate(
             world.images, tmp_path / "out", examples=world.crops, scheduler=cluster.scheduler_address, device="cpu"

@@ -3,17 +3,19 @@ import pytest
 from PIL import Image
 
 from popout.annotation.answers import Answer
-from popout.annotation.classes import ByExamples, Habit
-from popout.annotation.findings import Findings
-from popout.annotation.lessons import Corrections, with_exemplars
+from popout.annotation.classes import ByExamples, SizePrior
+from popout.annotation.learning import Corrections, with_exemplars
 from popout.annotation.pictures import Picture
+from popout.annotation.predictions import Predictions
 from popout.annotation.rounds import ByTags
-from popout.concept import Concept
+from popout.io.exemplars import read_concept
 
 
 def found(labels, xyxy, scores, looks=None):
     looks = np.eye(4, dtype=np.float32)[looks or [0] * len(labels)]
-    return Findings((900, 900), 0, np.array(labels, object), np.array(xyxy, np.float32), np.array(scores), looks, None)
+    return Predictions(
+        (900, 900), 0, np.array(labels, object), np.array(xyxy, np.float32), np.array(scores), looks, None
+    )
 
 
 def test_classes_compete_for_a_box_but_not_for_its_neighbour():
@@ -27,7 +29,7 @@ def test_classes_compete_for_a_box_but_not_for_its_neighbour():
 )
 def test_boxes_take_the_users_looseness_only_where_the_folder_has_one_size(sides, drawn, expected):
     sample = [found(["cell"], [(100, 100, 100 + side, 100 + side)], [0.9]) for side in sides]
-    way = ByExamples({"cell": Concept.of([Image.new("RGB", (drawn, drawn))] * 4)}, sample)
+    way = ByExamples({"cell": read_concept([Image.new("RGB", (drawn, drawn))] * 4)}, sample)
     guessed = way.guess("", found(["cell"] * 2, [(100, 100, 140, 140), (0, 0, 300, 300)], [0.7, 0.7]))
     assert guessed.xyxy[0, 2] - guessed.xyxy[0, 0] == pytest.approx(expected, abs=0.3)
     assert guessed.scores[0] == pytest.approx(0.7) and (guessed.scores[1] < 0.5) == (sides == [40] * 12)
@@ -42,7 +44,7 @@ def test_an_answer_moves_the_boxes_that_look_like_its_own():
 
 
 def test_named_and_drawn_boxes_become_exemplars(world):
-    pictures, four = {"k": Picture(world.images / "0000.jpg", "", "k")}, Concept.of([Image.new("RGB", (9, 9))] * 4)
+    pictures, four = {"k": Picture(world.images / "0000.jpg", "", "k")}, read_concept([Image.new("RGB", (9, 9))] * 4)
     said = [
         ("cat", True, False),
         ("cup", True, True),
@@ -74,10 +76,12 @@ def test_rounds_move_each_tag_from_the_first_box_to_its_own_object():
 
 
 def test_a_habit_fades_gradually_and_sooner_for_what_fills_the_image():
-    concept, draws = Concept.of([np.zeros((40, 40, 3), np.uint8)]), np.random.default_rng(0).normal(size=999)
+    concept, draws = read_concept([np.zeros((40, 40, 3), np.uint8)]), np.random.default_rng(0).normal(size=999)
 
     def weights(image_side):
-        habits = [Habit.of(np.log(32) + spread * draws, image_side, concept) for spread in np.arange(0.1, 0.6, 0.01)]
+        habits = [
+            SizePrior.of(np.log(32) + spread * draws, image_side, concept) for spread in np.arange(0.1, 0.6, 0.01)
+        ]
         return np.array([habit.weight if habit else 0 for habit in habits])
 
     small, large = weights(500), weights(50)
@@ -85,6 +89,6 @@ def test_a_habit_fades_gradually_and_sooner_for_what_fills_the_image():
 
 
 def test_looseness_fades_gradually_as_the_exemplars_scale_departs():
-    concept = Concept.of([np.zeros((40, 40, 3), np.uint8)] * 4)
-    loose = [Habit.of(np.full(20, np.log(40) - gap), 500, concept).looseness for gap in np.arange(-0.7, 0.7, 0.01)]
+    concept = read_concept([np.zeros((40, 40, 3), np.uint8)] * 4)
+    loose = [SizePrior.of(np.full(20, np.log(40) - gap), 500, concept).looseness for gap in np.arange(-0.7, 0.7, 0.01)]
     assert loose[0] == loose[-1] == 0 and max(loose) == 0.26 and np.abs(np.diff(loose)).max() < 0.03

@@ -10,7 +10,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from popout.annotation.answers import read_answers
 from popout.annotation.review import write_page
-from popout.labels.export import Label, Labelled
+from popout.io.exports.export import Label, Labelled
 
 ODD = '</script><img src=x onerror="document.title=1"> é'
 

@@ -11,9 +11,7 @@ STAGES = yaml.safe_load((ROOT / "dvc.yaml").read_text())["stages"]
 @pytest.mark.parametrize("name", STAGES)
 def test_each_stage_depends_on_the_code_that_it_imports(name):
     deps = STAGES[name]["deps"]
-    assert not [
-        f for f in imported_files(ROOT / f"pipelines/{name}.py") if f not in deps and f.rpartition("/")[0] not in deps
-    ]
+    assert not [f for f in imported_files(ROOT / f"pipelines/{name}.py") if not any(f.startswith(dep) for dep in deps)]
 
 
 def test_no_label_trained_part_feeds_discovery():

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from pipelines.expectations import check
-from popout.training.ingest import Splitting, ingest
-from popout.training.sample import write_sample
+from popout.data.ingest import Splitting, ingest
+from popout.data.sample import write_sample
 
 
 @pytest.fixture(scope="module")

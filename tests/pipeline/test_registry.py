@@ -12,11 +12,11 @@ import pytest
 from mlflow import MlflowClient
 
 from popout import ModelError
-from popout.manifest import BUNDLED, Manifest
-from popout.result import png_bytes
-from popout.training.champion import roll_back
-from popout.training.tracking import Tracker
-from popout.training.trial import Trial
+from popout.io.manifest import BUNDLED, Manifest
+from popout.structures.result import png_bytes
+from popout.tracking.champion import roll_back
+from popout.tracking.run import Run
+from popout.tracking.tracker import Tracker
 from serving.local import COMMAND, local_server
 
 NAME = "popout-café-fast"
@@ -56,7 +56,7 @@ def register(registry, tmp_path):
     def register(seed, corloc, measure=pytest.fail, **origin):
         figures = {"val": {"corloc": corloc}, "bundled_val": {"corloc": 40.0}, "test": {"corloc": 100 - corloc}}
         parameters = {"method": "fast", "start.weights": "bundled", "seed": seed}
-        trial = Trial(NAME, parameters, ORIGIN | origin, {"train_images": 9}, figures, {"a": [(1, 0.5)]})
+        trial = Run(NAME, parameters, ORIGIN | origin, {"train_images": 9}, figures, {"a": [(1, 0.5)]})
         return Tracker().register(trial, model, tmp_path / "report", measure)
 
     return register

@@ -15,11 +15,11 @@ from mlflow import MlflowClient
 
 import popout
 from pipelines.workspace import CHECKOUT, environment, prepare
-from popout.indexing.adapt import adapt
-from popout.manifest import Manifest
+from popout.data.sample import write_sample
+from popout.io.manifest import Manifest
 from popout.serving.archives import unpack_model
 from popout.serving.launcher import serving
-from popout.training.sample import write_sample
+from popout.training.bottom_up.adapt import adapt
 
 NAME = "popout-sample-fast"
 SMALL = {

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from popout.result import png_bytes
+from popout.structures.result import png_bytes
 
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # servers are started by fork and exec, and need none of its handlers
 

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from ts.context import Context, RequestProcessor
 
-from popout.result import png_bytes
 from popout.serving import endpoints as module
 from popout.serving.capacity import Capacity
 from popout.serving.endpoints import Endpoints
-from popout.serving.gate import OPTIONS, check_request
 from popout.serving.handler import Handler
 from popout.serving.replies import Refusal
+from popout.serving.validation import OPTIONS, check_request
+from popout.structures.result import png_bytes
 
 
 def saved(format):

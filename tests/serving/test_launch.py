@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 from popout import Client, InputError, PopoutError
-from popout.encoders.weights import DINOV2
-from popout.manifest import BUNDLED, Manifest
+from popout.config import DINOV2
+from popout.io.manifest import BUNDLED, Manifest
 from popout.serving.capacity import Capacity
 from popout.serving.launcher import serving
 from serving.local import local_server

@@ -19,12 +19,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from urllib3 import encode_multipart_formdata
 
 import popout
-from popout.boxes import iou
-from popout.limits import MAX_REQUEST_BYTES
-from popout.manifest import BUNDLED, ORIGIN_FILE, Manifest
-from popout.result import png_bytes
+from popout.io.limits import MAX_REQUEST_BYTES
+from popout.io.manifest import BUNDLED, ORIGIN_FILE, Manifest
 from popout.serving.launcher import serving
 from popout.serving.run_folder import shortened
+from popout.structures.boxes import iou
+from popout.structures.result import png_bytes
 from serving.load import during, send_all
 from serving.local import local_server
 from serving.traffic import bad_cases, good_cases

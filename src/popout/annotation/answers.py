@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from popout.boxes import iou
 from popout.errors import InputError
-from popout.labels.entry import Box
+from popout.io.labels.entry import Box
+from popout.structures.boxes import iou
 
 FORMAT, VERSION = "popout-answers", 1
 SAME_BOX = 0.9  # the IoU above which a later answer corrects an earlier one

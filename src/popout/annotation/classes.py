@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from popout.annotation.findings import Findings, log_sides
-from popout.annotation.lessons import SAME_PLACE
-from popout.boxes import iou
-from popout.concept import Concept
-from popout.top_down.zoom import side
+from popout.annotation.learning import SAME_PLACE
+from popout.annotation.predictions import Predictions, log_sides
+from popout.structures.boxes import iou, side
+from popout.structures.concept import Concept
 
 LEAST_BOXES, MOST_BOXES = 10, 20_000  # sure ones, to measure a class by
 # The spread of log sides under which a class has one size, by its share of the image's side: what fills much of
@@ -21,7 +20,7 @@ OTHER_SCALE = (0.42, 0.52)  # the gaps over which the exemplars come to count as
 
 
 @dataclass(frozen=True)
-class Habit:
+class SizePrior:
     """Of a class that has one size in this folder, as under a microscope or a fixed camera. In logarithms of sides."""
 
     size: float
@@ -30,7 +29,7 @@ class Habit:
     weight: float  # from 0 to 1
 
     @classmethod
-    def of(cls, sizes: np.ndarray, image_side: float, concept: Concept) -> "Habit | None":
+    def of(cls, sizes: np.ndarray, image_side: float, concept: Concept) -> "SizePrior | None":
         size = float(np.median(sizes))
         spread = 1.48 * float(np.median(np.abs(sizes - size)))
         weight = min(1.0, float(np.interp(np.exp(size) / image_side, SHARES, UNIFORM) - spread) / FADE)
@@ -44,7 +43,7 @@ class Habit:
 
 
 class ByExamples:
-    def __init__(self, concepts: Mapping[str, Concept], sample: Iterable[Findings]) -> None:
+    def __init__(self, concepts: Mapping[str, Concept], sample: Iterable[Predictions]) -> None:
         sizes: dict[str, list[float]] = defaultdict(list)
         image_sides = []
         for found in map(self.choose, sample):
@@ -53,12 +52,12 @@ class ByExamples:
             for label, size in zip(sure.labels, log_sides(sure.xyxy).tolist(), strict=True):
                 sizes[label] += [size] * (len(sizes[label]) < MOST_BOXES)
         habits = {
-            label: Habit.of(np.array(seen), float(np.median(image_sides)), concepts[label])
+            label: SizePrior.of(np.array(seen), float(np.median(image_sides)), concepts[label])
             for label, seen in sizes.items()
         }
         self.habits = {label: habit for label, habit in habits.items() if habit}
 
-    def guess(self, key: str, found: Findings) -> Findings:
+    def guess(self, key: str, found: Predictions) -> Predictions:
         """Boxes as loose as the user's, and less sure where their size is odd."""
         xyxy, logits = found.xyxy.copy(), np.zeros(len(found), np.float32)
         for label, habit in self.habits.items():
@@ -69,7 +68,7 @@ class ByExamples:
             xyxy[ours] = (xyxy[ours] + np.hstack([-margins, margins])).clip(0, found.size * 2)
         return replace(found, xyxy=xyxy).shifted(logits)
 
-    def choose(self, found: Findings) -> Findings:
+    def choose(self, found: Predictions) -> Predictions:
         """Where classes claim one box, the weaker claims fade, to under 0.5 at least."""
         scores, order = found.scores, np.argsort(np.argsort(-found.scores, kind="stable"))
         beaten = np.zeros(len(found), np.float32)

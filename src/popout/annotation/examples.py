@@ -7,25 +7,35 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from popout.annotation.answers import Answer
-from popout.annotation.pictures import OnFault, key_of
-from popout.concept import SUFFIX, Concept, Exemplar, load_concepts, read_exemplar
-from popout.errors import InputError
-from popout.folders import images_in
-from popout.images import read_image
-from popout.labels.coco import read_coco_file
-from popout.labels.entry import Labels, in_pixels
-from popout.labels.folder import READERS, formats_in
-from popout.limits import MAX_EXEMPLARS
+from popout.errors import InputError, OnError
+from popout.io.exemplars import load_concepts, read_exemplar
+from popout.io.folders import images_in
+from popout.io.images import read_image
+from popout.io.labels.coco import read_coco_file
+from popout.io.labels.entry import Box, Labels, in_pixels
+from popout.io.labels.folder import READERS, formats_in
+from popout.io.limits import MAX_EXEMPLARS
+from popout.structures.concept import SUFFIX, Concept, Exemplar
+
+
+@dataclass(frozen=True)
+class DrawnBox:
+    """A box that the user drew on an example image, in pixels of the upright image."""
+
+    image: Path
+    label: str
+    xyxy: Box
 
 
 @dataclass
 class Examples:
     concepts: dict[str, Concept] = field(default_factory=dict)
-    drawn: list[Answer] = field(default_factory=list)  # every box, as if confirmed: its image may be in the folder
+    drawn: list[DrawnBox] = field(default_factory=list)  # Every box. Its image may be one of those to label.
+    class_numbers: dict[str, int] = field(default_factory=dict)  # The user's own numbers, where the labels give any.
+    class_numbers_format: str | None = None  # "coco" for category ids, and "yolo" for indices that count from 0.
 
 
-def read_examples(path: Path, images: Sequence[Path], on_fault: OnFault) -> Examples:
+def read_examples(path: Path, images: Sequence[Path], on_fault: OnError, scratch: Path) -> Examples:
     """Labels that come without their images are matched with `images`. Only what is drawn is ever learnt from."""
     if path.is_file() and path.suffix.lower() == ".json":
         examples = _from_boxes(read_coco_file(path, images), on_fault)
@@ -45,7 +55,7 @@ def read_examples(path: Path, images: Sequence[Path], on_fault: OnFault) -> Exam
     return examples
 
 
-def _from_crops(folder: Path, on_fault: OnFault) -> Examples:
+def _from_crops(folder: Path, on_fault: OnError) -> Examples:
     files = defaultdict(list)
     for file in images_in(folder):
         if file.parent == folder:
@@ -61,16 +71,16 @@ def _from_crops(folder: Path, on_fault: OnFault) -> Examples:
     return Examples(_concepts(exemplars))
 
 
-def _from_boxes(labels: Labels, on_fault: OnFault) -> Examples:
+def _from_boxes(labels: Labels, on_fault: OnError) -> Examples:
     drawn, faults, clear = [], labels.faults, defaultdict(list)
     for entry in (entry for entry in labels.entries if entry.instances):
         try:
-            size, key = read_image(entry.image).rgb.size, key_of(entry.image.read_bytes())
+            size = read_image(entry.image).rgb.size
         except InputError as error:
             faults.append(str(error))
             continue
         for instance in (instance for instance in in_pixels(entry, *size, faults) if not instance.difficult):
-            drawn.append(Answer(entry.image.name, key, instance.label, instance.xyxy, True))
+            drawn.append(DrawnBox(entry.image, instance.label, instance.xyxy))
             clear[instance.label].append((entry.image, instance.xyxy))
     exemplars, read = defaultdict(list), lru_cache(1)(read_image)
     for name, boxes in clear.items():

@@ -12,24 +12,25 @@ from typing import IO
 
 from popout.annotation.answers import Answer, merged, packed, read_answers
 from popout.annotation.examples import Examples, read_examples
-from popout.annotation.findings import OBJECT
 from popout.annotation.labeller import Labeller
-from popout.annotation.lessons import with_exemplars
+from popout.annotation.learning import with_exemplars
 from popout.annotation.out_folder import REVIEWED, OutFolder, claimed
 from popout.annotation.outputs import output_names, write_outputs
-from popout.annotation.pictures import OnFault, Picture, drawn, list_pictures
+from popout.annotation.pictures import Picture, drawn, key_of, list_pictures
+from popout.annotation.predictions import OBJECT
 from popout.annotation.summary import Summary
 from popout.annotation.task import Task
 from popout.annotation.work import Work
 from popout.annotation.workers import in_process, on_cluster
-from popout.errors import InputError
-from popout.files import write_whole
-from popout.labels.export import Export, Labelled
-from popout.labels.tags import read_tags
-from popout.manifest import BUNDLED, PAPER, Manifest, model_folder
+from popout.errors import InputError, OnError
+from popout.io.exports.export import Export, Labelled
+from popout.io.labels.tags import read_tags
+from popout.io.manifest import BUNDLED, PAPER, Manifest
+from popout.io.model_source import model_folder
+from popout.io.options import check_annotate_options
+from popout.io.progress import track
 from popout.model import Model
-from popout.options import check_annotate_options
-from popout.progress import track
+from popout.structures.saving import write_atomically
 
 PathLike = str | os.PathLike[str]
 
@@ -49,7 +50,7 @@ def annotate(
     scheduler: str | None = None,
     model: Model | PathLike | None = None,
     device: str = "auto",
-    on_fault: OnFault | None = None,
+    on_fault: OnError | None = None,
 ) -> Summary:
     """Label the images below `folder`, from `examples`, from `tags` or from nothing. docs/annotate.md has the rest.
 
@@ -74,7 +75,11 @@ def annotate(
         named = {"examples": examples, "tags": tags} if examples or tags else place.memory.get("asked", {})
         asked = {name: Path(path).resolve() for name, path in named.items() if path}
         summary.source, paths = next(iter(asked.values()), None), [picture.path for picture in pictures]
-        given = read_examples(asked["examples"], paths, note) if "examples" in asked else Examples()
+        given = (
+            read_examples(asked["examples"], paths, note, Path(tempfile.gettempdir()))
+            if "examples" in asked
+            else Examples()
+        )
         tagged = _tags_by_key(asked["tags"], pictures, note) if "tags" in asked else {}
         if tagged:
             summary.untagged = len(pictures) - len(pictures := [p for p in pictures if p.key in tagged])
@@ -91,8 +96,9 @@ def annotate(
         if not (done := [picture for picture in chosen if work.has(picture.key)]):
             raise InputError(f"none of the images in {folder} can be read")
 
+        boxes = [Answer(b.image.name, key_of(b.image.read_bytes()), b.label, b.xyxy, True) for b in given.drawn]
         keys = {picture.key for picture in done}
-        answers = merged(answer for answer in given.drawn + said if answer.key in keys)
+        answers = merged(answer for answer in boxes + said if answer.key in keys)
         studied = work.sample(done, tagged, save=not sample)
         labeller = Labeller(work.read, studied, concepts, tagged, rounds, manifest.method, answers)
         names = {*concepts, *(tag for some in tagged.values() for tag in some)} or {OBJECT}
@@ -115,7 +121,7 @@ def annotate(
     return summary
 
 
-def _tags_by_key(file: Path, pictures: list[Picture], on_fault: OnFault) -> dict[str, list[str]]:
+def _tags_by_key(file: Path, pictures: list[Picture], on_fault: OnError) -> dict[str, list[str]]:
     faults: list[str] = []
     tags, by_key = read_tags(file, [picture.name for picture in pictures], faults), dict[str, list[str]]()
     for fault in faults:
@@ -127,12 +133,12 @@ def _tags_by_key(file: Path, pictures: list[Picture], on_fault: OnFault) -> dict
     return by_key
 
 
-def _answers(place: OutFolder, fresh: list[Answer], keys: Container[str], on_fault: OnFault) -> list[Answer]:
+def _answers(place: OutFolder, fresh: list[Answer], keys: Container[str], on_fault: OnError) -> list[Answer]:
     """Every answer so far on the images of these `keys`. The fresh ones are kept with the rest before any is used."""
     file = place.path / REVIEWED
     answers = [*chain(*merged((read_answers(file) if file.exists() else []) + fresh).values())]
     if fresh:
-        write_whole(file, packed(answers))
+        write_atomically(file, packed(answers))
     for name in sorted({answer.image for answer in fresh if answer.key not in keys}):
         on_fault(InputError(f"{name} has changed or left the folder since it was reviewed, so its answers are unused"))
     return [answer for answer in answers if answer.key in keys]

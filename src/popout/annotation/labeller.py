@@ -7,35 +7,35 @@ import numpy as np
 
 from popout.annotation.answers import Answer
 from popout.annotation.classes import ByExamples
-from popout.annotation.findings import Findings
-from popout.annotation.lessons import Corrections, confirmed, verdicts
+from popout.annotation.learning import Corrections, confirmed, verdicts
+from popout.annotation.predictions import Predictions
 from popout.annotation.rounds import ByTags
-from popout.concept import Concept
-from popout.labels.export import Label
+from popout.io.exports.export import Label
+from popout.structures.concept import Concept
 
 TOP = 10  # as `discover`
 
 
 class Way(Protocol):
-    def guess(self, key: str, found: Findings) -> Findings:
+    def guess(self, key: str, found: Predictions) -> Predictions:
         """Candidates with their labels and scores."""
 
-    def choose(self, found: Findings) -> Findings:
+    def choose(self, found: Predictions) -> Predictions:
         """Once a review has had its say."""
 
 
 class ByDiscovery:
-    def guess(self, key: str, found: Findings) -> Findings:
+    def guess(self, key: str, found: Predictions) -> Predictions:
         return found[:TOP]
 
-    def choose(self, found: Findings) -> Findings:
+    def choose(self, found: Predictions) -> Predictions:
         return found
 
 
 class Labeller:
     def __init__(
         self,
-        read: Callable[[str], Findings],
+        read: Callable[[str], Predictions],
         sample: list[str],
         concepts: Mapping[str, Concept],
         tags: Mapping[str, list[str]],
@@ -45,7 +45,7 @@ class Labeller:
     ) -> None:
         """The folder's statistics come from the images of `sample`. Those, `tags` and `answers` are by key."""
 
-        def sampled() -> Iterator[tuple[str, Findings]]:
+        def sampled() -> Iterator[tuple[str, Predictions]]:
             return ((key, read(key)) for key in sample)
 
         total, count = np.zeros(1), 0
@@ -59,7 +59,7 @@ class Labeller:
             self._way = ByExamples(concepts, (found for _, found in sampled()))
         self._correct = Corrections(((self._guess(key), said) for key, said in answers.items()), centre)
 
-    def _guess(self, key: str) -> Findings:
+    def _guess(self, key: str) -> Predictions:
         return self._way.guess(key, self._read(key))
 
     def __call__(self, key: str) -> tuple[tuple[int, int], list[Label]]:

@@ -12,8 +12,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from popout.errors import InputError
-from popout.files import file_sha256, write_whole
-from popout.folders import ANNOTATE_WORK
+from popout.io.files import file_sha256
+from popout.io.folders import ANNOTATE_WORK
+from popout.structures.saving import write_atomically
 
 VERSION = 1
 REVIEWED = "reviewed.json"
@@ -31,7 +32,7 @@ class OutFolder:
 
     def remember(self, **facts: object) -> None:
         self.memory |= facts
-        write_whole(self._work / "job.json", json.dumps(self.memory).encode())
+        write_atomically(self._work / "job.json", json.dumps(self.memory).encode())
 
     def check(self, names: Iterable[str]) -> None:
         """That each of these is missing, or just as a run left it."""

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from popout.annotation.answers import Answer
 from popout.annotation.review import PAGE, write_page
-from popout.concept import SUFFIX, Concept
-from popout.labels.coco import write_coco
-from popout.labels.export import Export, Labelled, file_stems
-from popout.labels.voc import write_voc
-from popout.labels.yolo import write_yolo
+from popout.io.exports.coco import write_coco
+from popout.io.exports.export import Export, Labelled, file_stems
+from popout.io.exports.voc import write_voc
+from popout.io.exports.yolo import write_yolo
+from popout.structures.concept import SUFFIX, Concept
 
 CONCEPTS = "concepts"
 WRITERS = {"coco": write_coco, "voc": write_voc, "yolo": write_yolo}

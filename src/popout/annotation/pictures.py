@@ -1,14 +1,11 @@
 """A folder's images, known by their bytes."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from popout.errors import InputError
-from popout.folders import keyed, list_images
-
-OnFault = Callable[[InputError], None]
+from popout.errors import InputError, OnError
+from popout.io.folders import keyed, list_images
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +19,7 @@ def key_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def list_pictures(folder: Path, on_fault: OnFault) -> list[Picture]:
+def list_pictures(folder: Path, on_fault: OnError) -> list[Picture]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
     root = folder.resolve()

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from popout.annotation.answers import Answer
-from popout.labels.export import Labelled
+from popout.io.exports.export import Labelled
 
 PAGE = "review.html"
 LEAST_SHOWN = 0.1  # boxes down to this score are asked about, whatever the threshold

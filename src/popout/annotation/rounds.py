@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from popout.annotation.findings import Findings, unit
-from popout.boxes import area, intersection
+from popout.annotation.predictions import Predictions, unit
+from popout.structures.boxes import area, intersection
 
 # Of the logarithm of discovery's own score, by method. A head on SIFT is so poor that it only breaks ties.
 RANK_WEIGHTS = {"fast": 0.2, "paper": 6}
@@ -22,7 +22,7 @@ class ByTags:
     def __init__(
         self,
         tags: Mapping[str, list[str]],
-        sample: Callable[[], Iterable[tuple[str, Findings]]],
+        sample: Callable[[], Iterable[tuple[str, Predictions]]],
         centre: np.ndarray,
         rounds: int,
         method: str,
@@ -54,7 +54,7 @@ class ByTags:
                 weights = precision @ apart / max(apart @ precision @ apart, 1e-9)
                 self._heads[tag] = weights, float(weights @ negative)
 
-    def guess(self, key: str, found: Findings) -> Findings:
+    def guess(self, key: str, found: Predictions) -> Predictions:
         """Every proposal, once for each of the image's tags."""
         tags, looks = self._tags[key], unit(found.descriptions, self._centre)
         held = intersection(found.xyxy, found.xyxy) / area(found.xyxy).clip(1e-9)
@@ -69,7 +69,7 @@ class ByTags:
             each, labels=np.array(tags, object).repeat(len(found)), scores=1 / (1 + np.exp(-3 * values.ravel()))
         )
 
-    def choose(self, found: Findings) -> Findings:
+    def choose(self, found: Predictions) -> Predictions:
         """The best for each tag. The tag says that it is there, so it scores 0.5 at least."""
         best = found[[int(np.argmax((1 + found.scores) * (found.labels == tag))) for tag in sorted(set(found.labels))]]
         return replace(best, scores=(1 + best.scores) / 2)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
-from popout.labels.export import Labelled
-from popout.report import printable
+from popout.io.exports.export import Labelled
+from popout.io.terminal import printable
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,18 @@ from functools import cached_property
 
 import numpy as np
 
-from popout.annotation.findings import OBJECT, Findings
 from popout.annotation.pictures import Picture, key_of
-from popout.boxes import Boxes
-from popout.concept import Concept
-from popout.drawing import shrunk
+from popout.annotation.predictions import OBJECT, Predictions
 from popout.errors import InputError
-from popout.images import Raster, read_image
-from popout.labels.export import Outline
+from popout.io.exports.export import Outline
+from popout.io.images import read_image
 from popout.model import Model
-from popout.result import Result
-from popout.scene import Scene
+from popout.structures.boxes import Boxes
+from popout.structures.concept import Concept
+from popout.structures.drawing import shrunk
+from popout.structures.raster import Raster
+from popout.structures.result import Result
+from popout.structures.scene import Scene
 
 VERSION = 1  # of findings. Raise it when the same model and concepts would give others.
 FLOOR = 0.01  # the least score of a box that `find` gives
@@ -71,14 +72,14 @@ def look(model: Model, task: Task, pictures: Sequence[Picture]) -> list[Seen]:
     return [*zip(readable, seen, strict=True), *faults]
 
 
-def _findings(model: Model, task: Task, scene: Scene, start: float) -> Findings:
+def _findings(model: Model, task: Task, scene: Scene, start: float) -> Predictions:
     results = dict(zip([one.name for one in task.concepts], model.find_each(scene, task.concepts, FLOOR), strict=True))
     results = results or {OBJECT: model.discover(scene, PROPOSALS, 0)}
     boxes = Boxes.join([found.boxes for found in results.values()])
     labels = np.array([name for name, found in results.items() for _ in found.boxes], object)
     outlines = [outline for found in results.values() for outline in _outlines(found)] if task.masks else None
     described, seconds = model.describe(scene, boxes.xyxy), time.perf_counter() - start
-    return Findings((scene.width, scene.height), seconds, labels, boxes.xyxy, boxes.scores, described, outlines)
+    return Predictions((scene.width, scene.height), seconds, labels, boxes.xyxy, boxes.scores, described, outlines)
 
 
 def _outlines(found: Result) -> list[Outline]:

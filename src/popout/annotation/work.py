@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from popout.annotation.findings import Findings
 from popout.annotation.out_folder import OutFolder
-from popout.annotation.pictures import OnFault, Picture, drawn
+from popout.annotation.pictures import Picture, drawn
+from popout.annotation.predictions import Predictions
 from popout.annotation.summary import Estimate
 from popout.annotation.task import Seen, Task
-from popout.errors import InputError
-from popout.files import write_whole
-from popout.folders import ANNOTATE_WORK, THUMBNAILS
-from popout.progress import track
+from popout.errors import InputError, OnError
+from popout.io.folders import ANNOTATE_WORK, THUMBNAILS
+from popout.io.progress import track
+from popout.structures.saving import write_atomically
 
 SAMPLE = 2000  # images that the folder's statistics come from
 TAG_SAMPLE = 50  # and as many for each tag, however rare
@@ -39,11 +39,11 @@ class Work:
     def has(self, key: str) -> bool:
         return self._file(key).exists() and self._thumbnail(key).exists()
 
-    def read(self, key: str) -> Findings:
-        return Findings.from_bytes(self._file(key).read_bytes())
+    def read(self, key: str) -> Predictions:
+        return Predictions.from_bytes(self._file(key).read_bytes())
 
     def do(
-        self, pictures: list[Picture], run: Callable[[list[Picture]], Generator[Seen, None, None]], on_fault: OnFault
+        self, pictures: list[Picture], run: Callable[[list[Picture]], Generator[Seen, None, None]], on_fault: OnError
     ) -> int:
         """Store the findings that are missing, each as it comes, and return their number."""
         missing, failed = {picture.key: picture for picture in pictures if not self.has(picture.key)}, set()
@@ -55,8 +55,8 @@ class Work:
                     failed.add(picture.key)
                     on_fault(outcome)
                 else:
-                    write_whole(self._thumbnail(picture.key), outcome[1])
-                    write_whole(self._file(picture.key), outcome[0])
+                    write_atomically(self._thumbnail(picture.key), outcome[1])
+                    write_atomically(self._file(picture.key), outcome[0])
         for copy in (picture for picture in pictures if picture.key in failed and picture != missing[picture.key]):
             on_fault(InputError(f"{copy.path} has the same bytes as {missing[copy.key].path}, and is left out too"))
         return len(missing) - len(failed)

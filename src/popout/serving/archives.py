@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from popout.errors import ModelError
-from popout.manifest import MANIFEST_FILE, ORIGIN_FILE, Manifest
+from popout.io.manifest import MANIFEST_FILE, ORIGIN_FILE, Manifest
 
 
 def endpoints_of(manifest: Manifest) -> list[str]:

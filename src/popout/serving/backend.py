@@ -13,16 +13,16 @@ from typing import Any
 
 import aiohttp
 
-from popout.encoders.weights import locate
+from popout.backbones.weights import locate
 from popout.errors import ModelError, PopoutError
-from popout.manifest import Manifest, version_name
+from popout.io.manifest import Manifest, version_name
 from popout.serving.archives import build_archives, endpoints_of
 from popout.serving.capacity import Capacity
-from popout.serving.gate import Fields
 from popout.serving.handler import JOB_HEADER
 from popout.serving.replies import Refusal, Reply
 from popout.serving.run_folder import KEY_FILE
 from popout.serving.torchserve import FAILURES, INFERENCE, MANAGEMENT, STORE
+from popout.serving.validation import Fields
 
 START_SECONDS, ANSWER_SECONDS = 180, 600
 BATCH_DELAY = 5  # ms that a lone request waits for company

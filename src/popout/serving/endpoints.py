@@ -11,14 +11,16 @@ import numpy as np
 from cachetools import LRUCache
 from PIL import Image
 
-from popout.concept import Concept, read_exemplar
-from popout.images import Raster, read_image
-from popout.manifest import version_name
+from popout.io.exemplars import read_exemplar
+from popout.io.images import read_image
+from popout.io.manifest import version_name
 from popout.model import Model
-from popout.result import png_bytes, scored
-from popout.scene import Scene
-from popout.serving.gate import Fields, Request, check_request
 from popout.serving.replies import BUG, EXEMPLARS, NOVELTY, Refusal, Reply, naming, refusing
+from popout.serving.validation import Fields, Request, check_request
+from popout.structures.concept import Concept
+from popout.structures.raster import Raster
+from popout.structures.result import png_bytes, scored
+from popout.structures.scene import Scene
 
 CACHED_EXEMPLARS = 128  # in a worker, of all recent concepts together. Each takes 2 MB at most.
 

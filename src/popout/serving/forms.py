@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from aiohttp import BodyPartReader, http_exceptions, multipart, web
 
-from popout.limits import MAX_EXEMPLARS, MAX_REQUEST_BYTES
+from popout.io.limits import MAX_EXEMPLARS, MAX_REQUEST_BYTES
 from popout.serving.replies import Refusal
 
 MOST_FIELDS = 3 * MAX_EXEMPLARS + 8

@@ -15,13 +15,13 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from popout.errors import PopoutError
-from popout.limits import MAX_REQUEST_BYTES
+from popout.io.limits import MAX_REQUEST_BYTES
 from popout.serving.backend import Backend
 from popout.serving.capacity import Capacity
 from popout.serving.forms import read_form
-from popout.serving.gate import check_request
 from popout.serving.monitoring import Monitor
 from popout.serving.replies import BUG, MODEL, Refusal, Reply, naming
+from popout.serving.validation import check_request
 
 HELD_BYTES = 8 * MAX_REQUEST_BYTES  # of all requests together
 

@@ -11,7 +11,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-from popout.files import write_whole
+from popout.structures.saving import write_atomically
 
 FAILURES_VARIABLE, CONCEPTS_VARIABLE = "POPOUT_FAILURES", "POPOUT_CONCEPTS"
 JOB_HEADER = "Popout-Job"
@@ -23,7 +23,7 @@ class Handler:
         try:
             from PIL import Image
 
-            from popout.concept import load_concepts
+            from popout.io.exemplars import load_concepts
             from popout.model import load
             from popout.serving.endpoints import Endpoints
 
@@ -38,7 +38,7 @@ class Handler:
                 model.discover(scene)
         except Exception as error:  # TorchServe would only log it, and go on trying for minutes
             if failures := os.environ.get(FAILURES_VARIABLE):
-                write_whole(Path(failures, context.model_name), str(error).encode(errors="replace"))
+                write_atomically(Path(failures, context.model_name), str(error).encode(errors="replace"))
             raise
 
     def handle(self, batch: list[dict[str, bytearray]], context: Any) -> list[bytes]:

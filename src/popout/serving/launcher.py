@@ -21,17 +21,18 @@ from typing import Any
 
 from aiohttp import web
 
-from popout.client import KEY_VARIABLE
-from popout.concept import SUFFIX, load_concepts
 from popout.errors import InputError
-from popout.manifest import Manifest
+from popout.io.exemplars import load_concepts
+from popout.io.manifest import Manifest
 from popout.serving.archives import unpack_model
 from popout.serving.backend import Backend
 from popout.serving.capacity import Capacity
 from popout.serving.front import Front
+from popout.serving.replies import KEY_VARIABLE
 from popout.serving.run_folder import KEY_FILE, run_folder
 from popout.serving.swap import SOCKET, on_swap
 from popout.serving.torchserve import CONCEPTS, torchserve
+from popout.structures.concept import SUFFIX
 
 LEAST_KEY = 16  # characters, on an address that others can reach
 DRAIN_SECONDS = 8  # for the requests in hand at a stop. Docker waits 10.

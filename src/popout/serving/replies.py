@@ -59,3 +59,6 @@ def refusing(reason: str) -> Iterator[None]:
         raise Refusal(
             "pixels" if isinstance(error, TooLargeError) else reason, str(error), type(error).__name__
         ) from None
+
+
+KEY_VARIABLE = "POPOUT_API_KEY"

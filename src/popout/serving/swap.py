@@ -8,7 +8,7 @@ import aiohttp
 from aiohttp import web
 
 from popout.errors import InputError, ModelError, PopoutError
-from popout.manifest import model_folder
+from popout.io.model_source import model_folder
 from popout.serving.backend import Backend
 from popout.serving.run_folder import RUN, shortened
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import ts
 
-from popout.client import KEY_VARIABLE
-from popout.encoders.weights import FOLDER_VARIABLE
-from popout.limits import MAX_REQUEST_BYTES, MAX_REQUEST_PIXELS
+from popout.backbones.weights import FOLDER_VARIABLE
+from popout.io.limits import MAX_REQUEST_BYTES, MAX_REQUEST_PIXELS
 from popout.serving.capacity import Capacity
 from popout.serving.handler import CONCEPTS_VARIABLE, FAILURES_VARIABLE
 from popout.serving.java import find_java
+from popout.serving.replies import KEY_VARIABLE
 
 INFERENCE, MANAGEMENT, STORE, FAILURES, CONCEPTS = "infer", "manage", "store", "failures", "concepts"  # in that folder
 PR_SET_PDEATHSIG = 1

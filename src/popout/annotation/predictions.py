@@ -1,0 +1,70 @@
+"""All that the model saw in one image. Labels are worked out from it, for any threshold and format."""
+
+import json
+from dataclasses import dataclass, replace
+
+import numpy as np
+from safetensors.numpy import load, save
+
+from popout.io.exports.export import Label, Outline
+from popout.structures.boxes import area
+
+OBJECT = "object"  # the label of a discovered box
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """N candidate boxes. Slices like an array."""
+
+    size: tuple[int, int]
+    seconds: float  # that the model took
+    labels: np.ndarray  # (N,), of str
+    xyxy: np.ndarray
+    scores: np.ndarray
+    descriptions: np.ndarray  # (N, D)
+    outlines: list[Outline] | None  # only if masks were asked for
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, index: np.ndarray | slice | list[int]) -> "Predictions":
+        kept = np.arange(len(self))[index]
+        arrays = {name: getattr(self, name)[kept] for name in ("labels", "xyxy", "scores", "descriptions")}
+        return replace(self, **arrays, outlines=self.outlines and [self.outlines[i] for i in kept])
+
+    def shifted(self, logits: np.ndarray) -> "Predictions":
+        """With `logits` added to the scores' own."""
+        odds = np.exp(logits.clip(-30, 30))
+        return replace(self, scores=self.scores * odds / (1 + self.scores * (odds - 1)))
+
+    def as_labels(self) -> list[Label]:
+        """Best first."""
+        outlines = self.outlines or [[]] * len(self)
+        return [
+            Label(self.labels[i], tuple(self.xyxy[i].tolist()), float(self.scores[i]), outlines[i])
+            for i in np.argsort(-self.scores, kind="stable").tolist()
+        ]
+
+    def to_bytes(self) -> bytes:
+        text = json.dumps([self.size, self.seconds, self.labels.tolist(), self.outlines]).encode()
+        arrays = {"xyxy": self.xyxy, "scores": self.scores, "descriptions": self.descriptions.astype(np.float16)}
+        return save(arrays | {"text": np.frombuffer(text, np.uint8)})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Predictions":
+        arrays = load(content)
+        (width, height), seconds, labels, outlines = json.loads(arrays["text"].tobytes())
+        described = arrays["descriptions"].astype(np.float32)
+        return cls(
+            (width, height), seconds, np.array(labels, object), arrays["xyxy"], arrays["scores"], described, outlines
+        )
+
+
+def unit(descriptions: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    apart = descriptions - centre
+    return apart / (np.linalg.norm(apart, axis=-1, keepdims=True) + 1e-9)
+
+
+def log_sides(xyxy: np.ndarray) -> np.ndarray:
+    """Of squares with the boxes' areas."""
+    return np.log(area(xyxy) + 1) / 2

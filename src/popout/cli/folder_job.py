@@ -1,0 +1,46 @@
+"""One verb over many images: a bad image is named and skipped, and the rest is done."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from popout.cli.report import Report
+from popout.errors import InputError
+from popout.io.folders import picture_paths
+from popout.io.progress import track
+from popout.io.terminal import print_error
+from popout.model import Model
+from popout.structures.drawing import captioned, shrunk
+from popout.structures.result import Result, png_bytes, scored
+from popout.structures.saving import write_atomically
+from popout.structures.scene import Scene
+
+
+def run(
+    model: Model,
+    images: list[Path],
+    ask: Callable[[Scene], Result | float],
+    out: Path | None,
+    as_json: bool,
+    crops: bool = False,
+) -> int:
+    """Returns the exit status: 0 if every image was answered, 1 if some were, 2 if none was."""
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    pictures = picture_paths(images, out) if out else None
+    report, failed = Report([str(image) for image in images], as_json), 0
+    for i, scene in enumerate(track(model.encode_many(images, crops), "Images", len(images))):
+        if isinstance(scene, InputError):
+            print_error(scene)
+            failed += 1
+            continue
+        answer = ask(scene)
+        fields = answer.to_dict() if isinstance(answer, Result) else scored(scene.raster, answer)
+        report.add({"image": str(images[i]), **fields})
+        if pictures:
+            drawn = (
+                answer.draw()
+                if isinstance(answer, Result)
+                else captioned(shrunk(scene.raster.preview, 512), f"{answer:.2f}")
+            )
+            write_atomically(pictures[i], png_bytes(drawn))
+    return 2 if failed == len(images) else int(failed > 0)

@@ -1,0 +1,1 @@
+"""Training data: ingesting, splitting, augmenting, composing and encoding it."""

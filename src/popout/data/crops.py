@@ -1,0 +1,57 @@
+"""Cutting, jittering and encoding the object crops that association is learnt on."""
+
+from pathlib import Path
+
+import numpy as np
+
+from popout.backbones.encoder import Encoder
+from popout.backbones.preprocessing import CROP_PATCHES, fit, framed
+from popout.data.augmentation import jittered_crop
+from popout.data.dataset import Record
+from popout.data.encoded import CropStore
+from popout.io.images import read_image
+from popout.io.labels.entry import Box, whole_pixels
+from popout.io.progress import track
+from popout.modeling.crops import Crops
+from popout.structures.boxes import intersection
+
+
+def encode_crops(
+    records: list[Record], encoder: Encoder, folder: Path, jitters: int, background_share: float, most: int
+) -> None:
+    """Encode up to `most` objects of each class in each image.
+
+    Jitter is seeded by each image's content, so that more images or more jitters change no earlier crop.
+    """
+    plans = [(record, _pieces(record, background_share, most)) for record in records]
+    objects = [
+        (label, record.key, (np.array(box) / ([record.width, record.height] * 2)).tolist())
+        for record, pieces in plans
+        for label, box, _ in pieces
+    ]
+    store = CropStore.create(folder, objects, 1 + jitters)
+    done = 0
+    for record, pieces in track(plans, "Encoding crops"):
+        image = read_image(record.path).rgb
+        for _, box, seed in pieces:
+            copies = [image.crop(whole_pixels(box)), *(jittered_crop(image, box, seed + 1 + j) for j in range(jitters))]
+            views = [framed(fit(copy, CROP_PATCHES, encoder.patch_size), encoder.patch_size) for copy in copies]
+            store.write(done, Crops.of([features.unframed() for features in encoder(views)]))
+            done += 1
+
+
+def _pieces(record: Record, background_share: float, most: int) -> list[tuple[str | None, Box, int]]:
+    """Label, box and seed of an image's objects and, for a share of images, of one piece of background."""
+    seed, instances = int(record.key[:7], 16), record.instances or []
+    pieces: list[tuple[str | None, Box, int]] = []
+    for i, instance in enumerate(instances):
+        if not instance.difficult and sum(label == instance.label for label, _, _ in pieces) < most:
+            pieces.append((instance.label, instance.xyxy, seed + 100 * i))
+    random, size = np.random.default_rng(seed), np.array([record.width, record.height])
+    if random.random() < background_share:
+        sides = random.uniform(0.1, 0.5, (20, 2)) * size
+        corners = random.random((20, 2)) * (size - sides)
+        tries, taken = np.hstack([corners, corners + sides]), np.reshape([i.xyxy for i in instances], (-1, 4))
+        clear = tries[~intersection(tries, taken).any(1)]
+        pieces += [(None, tuple(box), seed) for box in clear[:1].tolist()]
+    return pieces

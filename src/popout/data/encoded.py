@@ -1,0 +1,79 @@
+"""Encoded scenes and crops on disk, read a few at a time so that training's memory doesn't grow with the data."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+
+from popout.backbones.encoder import Encoder
+from popout.backbones.preprocessing import SCENE_PATCHES, fit
+from popout.data.dataset import Record
+from popout.io.images import read_image
+from popout.io.progress import track
+from popout.modeling.crops import PADDED, Crops
+from popout.structures.features import Features
+
+BATCH = 32
+
+
+class SceneStore:
+    """A file for each image, named by its key."""
+
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self.folder, self.device = folder, device
+
+    def encode(self, records: list[Record], encoder: Encoder) -> None:
+        for start in track(range(0, len(records), BATCH), "Encoding scenes"):
+            batch = records[start : start + BATCH]
+            views = [fit(read_image(record.path).rgb, SCENE_PATCHES, encoder.patch_size) for record in batch]
+            for record, features in zip(batch, encoder(views), strict=True):
+                save_file(vars(features), self.folder / f"{record.key}.safetensors")
+
+    def keys(self) -> list[str]:
+        return sorted(file.stem for file in self.folder.iterdir())
+
+    def __getitem__(self, key: str) -> Features:
+        return Features(**load_file(self.folder / f"{key}.safetensors", str(self.device)))
+
+
+class CropStore:
+    """Each object's crop, plain (copy 0) and jittered, in memory-mapped arrays of (objects, copies, ...).
+
+    `labels` holds each object's class, or None for a piece of background; `sources` the key of its image; and
+    `boxes` its xyxy in shares of that image's sides.
+    """
+
+    def __init__(self, folder: Path, device: torch.device, writable: bool = False) -> None:
+        listed = json.loads((folder / "objects.json").read_bytes())
+        self.labels: list[str | None] = [label for label, _, _ in listed["objects"]]
+        self.sources: list[str] = [source for _, source, _ in listed["objects"]]
+        self.boxes = np.reshape([box for _, _, box in listed["objects"]], (-1, 4))
+        self.copies: int = listed["copies"]
+        self.device = device
+        self._arrays = {
+            name: np.load(folder / f"{name}.npy", "r+" if writable else "r") for name in Crops.__dataclass_fields__
+        }
+
+    @classmethod
+    def create(
+        cls, folder: Path, objects: list[tuple[str | None, str, list[float]]], copies: int, channels: int = 384
+    ) -> "CropStore":
+        (folder / "objects.json").write_text(json.dumps({"objects": objects, "copies": copies}))
+        for name, shape in (
+            ("patches", (PADDED, channels)),
+            ("middle", (PADDED, channels)),
+            ("embeddings", (channels,)),
+            ("layout", (PADDED, 4)),
+            ("colours", (PADDED, 3)),
+        ):
+            np.lib.format.open_memmap(folder / f"{name}.npy", "w+", np.float16, (len(objects), copies, *shape))
+        return cls(folder, torch.device("cpu"), writable=True)
+
+    def write(self, index: int, copies: Crops) -> None:
+        for name, array in self._arrays.items():
+            array[index] = getattr(copies, name).cpu().numpy()
+
+    def read(self, objects: np.ndarray, copies: np.ndarray) -> Crops:
+        return Crops(**{name: torch.from_numpy(a[objects, copies]).to(self.device) for name, a in self._arrays.items()})

@@ -1,0 +1,55 @@
+"""Episodes on stored features, for the `fast` method's heads."""
+
+from collections.abc import Collection
+from typing import Literal
+
+import numpy as np
+
+from popout.data.encoded import CropStore, SceneStore
+from popout.data.pools import Pools
+from popout.modeling.base_classes import KINDS
+
+EXEMPLAR_COUNTS = (1, 1, 2, 3, 4, 4, 4, 8, 16)
+COUNTER_EXAMPLE_COUNTS = (0, 0, 0, 0, 1, 4)
+FORGOTTEN_SHARES = (0.0, 0.3, 0.6, 0.9)
+MIN_KIND_IMAGES = 10
+
+Source = Literal["labelled", "composed", "mined"]
+
+
+class Episodes(Pools):
+    """Of one source of classes. Those of composed scenes are named FAMILY/NUMBER/ORIGIN."""
+
+    def __init__(
+        self, scenes: SceneStore, crops: CropStore, random: np.random.Generator, source: Source = "labelled"
+    ) -> None:
+        super().__init__(crops.labels, crops.sources, random)
+        self.scenes, self.crops, self.source = scenes, crops, source
+        # Each class that is common enough to be known by heart, and its slot.
+        self.kinds = {
+            label: slot
+            for slot, (label, pool) in enumerate(self.pools.items())
+            if slot < KINDS and len(set(self.sources[pool])) >= MIN_KIND_IMAGES and source == "labelled"
+        }
+
+    def counts(self) -> tuple[int, int]:
+        """How many exemplars and counter-examples every concept of one step gets."""
+        unlike = self.random.choice(COUNTER_EXAMPLE_COUNTS) if len(self.classes) > 1 else 0
+        return int(self.random.choice(EXEMPLAR_COUNTS)), int(unlike)
+
+    def forgotten_share(self) -> float:
+        """Of the training classes. A concept whose class is forgotten stands in for one that training never saw."""
+        return float(self.random.choice(FORGOTTEN_SHARES))
+
+    def copies_of(self, objects: np.ndarray) -> np.ndarray:
+        return self.random.integers(self.crops.copies, size=objects.shape)
+
+    def others(self, labels: Collection[str], count: int) -> list[str]:
+        """Classes that are none of `labels`. Of composed ones, the same family's come first: they are hardest."""
+        others = super().others(labels, len(self.classes))
+        if self.source == "composed":
+            families = {label.split("/")[0] for label in labels}
+            origins = {label.split("/", 2)[2] for label in labels} - {""}
+            others = [label for label in others if label.split("/", 2)[2] not in origins]
+            others.sort(key=lambda label: label.split("/")[0] not in families)
+        return others[:count]

@@ -1,0 +1,70 @@
+"""What an evaluation asks, and of which images. No training seed touches it, so two runs on the same data compare."""
+
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+from PIL import Image
+
+from popout.data.dataset import Dataset, Record
+from popout.io.images import read_image
+from popout.io.labels.entry import Box, whole_pixels
+from popout.model import Model
+from popout.structures.concept import Concept
+
+Source = tuple[str, Box]  # an image's path, and a box on it
+
+
+def cropped(sources: list[Source]) -> list[Image.Image]:
+    read = lru_cache(1)(read_image)  # boxes on one image come in a row
+    return [read(path).rgb.crop(whole_pixels(box)) for path, box in sources]
+
+
+@dataclass(frozen=True)
+class ExemplarSet:
+    label: str
+    like: list[Source]
+    unlike: list[Source] = field(default_factory=list)
+
+    def concept(self, model: Model) -> Concept:
+        return model.concept(cropped(self.like), cropped(self.unlike))
+
+    def came_from(self, record: Record) -> bool:
+        return any(path == record.path for path, _ in self.like + self.unlike)
+
+
+@dataclass(frozen=True)
+class Protocol:
+    images: list[Record]
+    sets: list[ExemplarSet]
+    mask_classes: list[str]
+    held_out: list[str]
+
+    @classmethod
+    def draw(cls, dataset: Dataset, split: str, exemplars: int, sets: int, max_images: int) -> "Protocol":
+        drawn = draw_sets(dataset.labelled("train"), exemplars, sets)
+        return cls(some_images(dataset.labelled(split), max_images), drawn, dataset.mask_classes, dataset.held_out)
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(repr(self).encode()).hexdigest()
+
+
+def some_images(records: list[Record], most: int) -> list[Record]:
+    """By their hashes: a fair sample, and always the same one."""
+    return sorted(records, key=lambda record: record.key)[:most]
+
+
+def draw_sets(records: list[Record], exemplars: int, sets: int) -> list[ExemplarSet]:
+    """Random objects of each class, bad ones included."""
+    pools, random = defaultdict(list), np.random.default_rng(0)
+    for record in some_images(records, len(records)):
+        for instance in record.instances or []:
+            if not instance.difficult:
+                pools[instance.label].append((record.path, instance.xyxy))
+    return [
+        ExemplarSet(label, [pool[i] for i in random.permutation(len(pool))[:exemplars]])
+        for label, pool in sorted(pools.items())
+        for _ in range(sets)
+    ]

@@ -1,0 +1,1 @@
+"""The default method, `fast`: from images and trained heads to results."""

@@ -1,0 +1,1 @@
+"""Reading and writing users' inputs and popout's own files: images, folders, labels and models."""

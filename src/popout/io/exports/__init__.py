@@ -1,0 +1,1 @@
+"""Writing labels as COCO, VOC or YOLO data sets."""

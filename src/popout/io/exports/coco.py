@@ -1,0 +1,46 @@
+"""Writing labels in the COCO format."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from popout.io.exports.export import Export, Label
+
+
+def write_coco(export: Export) -> None:
+    """`annotations.json`, a line at a time. File names are paths below the user's folder."""
+    numbers = {name: number for number, name in enumerate(export.names, 1)}
+    notes = ((number, label) for number, image in enumerate(export.images(), 1) for label in image.labels)
+    lists: dict[str, Iterable[dict[str, Any]]] = {
+        "licenses": [{"id": 1, "name": "Unknown", "url": ""}],
+        "categories": [{"id": number, "name": name, "supercategory": ""} for name, number in numbers.items()],
+        "images": (
+            {"id": number, "file_name": image.name, "width": image.size[0], "height": image.size[1], "license": 1}
+            for number, image in enumerate(export.images(), 1)
+        ),
+        "annotations": (
+            {"id": number, "image_id": image, "category_id": numbers[label.name], **_shape(label, export.masks)}
+            for number, (image, label) in enumerate(notes, 1)
+        ),
+    }
+    with (export.folder / "annotations.json").open("w", encoding="utf-8") as file:
+        file.write('{"info": {"description": "Model-labelled by popout", "version": "1"}')
+        for name, records in lists.items():
+            file.write(f',\n"{name}": [')
+            file.writelines(f"{',' * bool(i)}\n{json.dumps(record)}" for i, record in enumerate(records))
+            file.write("\n]")
+        file.write("}\n")
+
+
+def _shape(label: Label, masks: bool) -> dict[str, Any]:
+    x0, y0, x1, y1 = (round(value, 2) for value in label.xyxy)
+    outline = (label.outline if masks else None) or [x0, y0, x1, y0, x1, y1, x0, y1]
+    xs, ys = outline[::2], outline[1::2]
+    area = abs(sum(xs[i - 1] * ys[i] - xs[i] * ys[i - 1] for i in range(len(xs)))) / 2
+    return {
+        "bbox": [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)],
+        "area": round(area, 2),
+        "iscrowd": 0,
+        "score": round(label.score, 4),
+        **({"segmentation": [outline]} if masks else {}),  # CVAT and Label Studio stumble on an empty one
+    }

@@ -1,0 +1,66 @@
+"""Finding the images in users' folders, and naming what is written for each."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from popout.errors import InputError
+from popout.io.files import file_sha256
+from popout.io.progress import track
+
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif"}
+SUFFIXES |= {".ppm", ".pgm", ".avif", ".heic", ".heif"}
+PICTURE_SUFFIX = ".popout.png"  # marks popout's own pictures: they replace no file of the user's, and are never read
+ANNOTATE_WORK, THUMBNAILS = ".popout-annotate", "thumbnails"  # in the folder that `annotate` writes
+
+
+def images_in(folder: Path) -> Iterator[Path]:
+    """The images below `folder`, sorted, without hidden files and popout's own outputs. Links are followed once."""
+    seen: set[Path] = set()
+    for parent, folders, files in os.walk(folder, followlinks=True, onerror=_refuse):
+        real = Path(parent).resolve()
+        if real in seen or (ANNOTATE_WORK in folders and len(seen)):
+            folders.clear()
+            continue
+        seen.add(real)
+        ours = THUMBNAILS if ANNOTATE_WORK in folders else None
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != ours)
+        for name in sorted(files):
+            if Path(name).suffix.lower() in SUFFIXES and not name.startswith(".") and not name.endswith(PICTURE_SUFFIX):
+                yield Path(parent, name)
+
+
+def _refuse(error: OSError) -> None:
+    raise InputError(f"{error.filename} can't be listed: {error.strerror}")
+
+
+def list_images(inputs: Iterable[Path]) -> list[Path]:
+    """Each file given, and each image below each folder given, once. A missing file stays in, to be reported."""
+    inputs = list(inputs)
+    found: dict[Path, Path] = {}
+    for given in inputs:
+        for path in images_in(given) if given.is_dir() else [given]:
+            found.setdefault(_absolute(path), path)
+    if not found:
+        raise InputError(f"there are no images in {', '.join(map(str, inputs))}")
+    return list(found.values())
+
+
+def keyed(images: Sequence[Path], on_fault: Callable[[InputError], None]) -> Iterator[tuple[str, Path]]:
+    """Each image that can be opened, after the hash of its bytes."""
+    for path in track(images, "Hashing"):
+        try:
+            yield file_sha256(path)[:32], path
+        except OSError as error:
+            on_fault(InputError(f"{path} can't be read: {error.strerror}"))
+
+
+def picture_paths(images: Sequence[Path], out: Path) -> list[Path]:
+    """A different path under `out` for each image: its place below their common folder, and its whole name."""
+    absolute = [_absolute(image) for image in images]
+    common = os.path.commonpath([path.parent for path in absolute])
+    return [out / f"{path.relative_to(common)}{PICTURE_SUFFIX}" for path in absolute]
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 (resolving would name a linked image after its target)

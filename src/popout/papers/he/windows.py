@@ -1,0 +1,77 @@
+"""He et al.'s sliding windows: where they lie, which are positive, and the map that they sum to."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+from PIL import Image
+
+from popout.structures.boxes import Boxes, area, intersection
+
+SCALES = (1, 1.3, 1.6, 2, 2.4, 2.8, 3.2, 3.6, 4)  # the image's shorter side over a window's
+OVERLAP = 0.5  # of neighbours, at least
+MAX_ASPECT = 9  # on a longer strip windows stretch, so that their number stays bounded
+
+
+@lru_cache(256)
+def sliding_windows(width: int, height: int) -> np.ndarray:
+    """Section 3.3's squares on a regular grid, as (N, 4) xyxy in whole pixels."""
+
+    def spans(length: int, scale: float) -> list[tuple[int, int]]:
+        side = max(1, round(max(min(width, height), length / MAX_ASPECT) / scale))
+        starts = np.linspace(0, length - side, 1 + math.ceil((length - side) / max(1, int(side * (1 - OVERLAP) + 0.5))))
+        return [(round(start), round(start) + side) for start in starts]
+
+    grids = (product(spans(height, scale), spans(width, scale)) for scale in SCALES)
+    return np.array([(x0, y0, x1, y1) for grid in grids for (y0, y1), (x0, x1) in grid])
+
+
+def reduced(image: Image.Image, side: int) -> Image.Image:
+    """As small as still gives the smallest window `side` pixels."""
+    return image.reduce(max(1, min(image.size) // (int(max(SCALES)) * side)))
+
+
+def cut(small: Image.Image, size: tuple[int, int], xyxy: np.ndarray, side: int) -> list[Image.Image]:
+    """Windows on an image of that `size`, from its `reduced` copy."""
+    boxes = np.minimum(xyxy * np.tile(np.divide(small.size, size), 2), small.size * 2)
+    return [small.resize((side, side), Image.Resampling.BILINEAR, tuple(box)) for box in boxes.tolist()]
+
+
+def included(windows: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """(N, M): whether each object fills over 20% of each window, and lies at least 60% in it: rules (i) and (ii)."""
+    shared = intersection(windows, objects)
+    return (shared > 0.2 * area(windows)[:, None]) & (shared >= 0.6 * area(objects))
+
+
+def positive(windows: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """(N, M): whether each window is a positive for each object. By rule (iii), it includes no other."""
+    inside = included(windows, objects)
+    return inside & (inside.sum(1, keepdims=True) == 1)
+
+
+@dataclass(frozen=True)
+class Sum:
+    """Eq 1 and 2, scaled to [0, 1]. The map is constant between windows' edges, so only those cells are kept."""
+
+    cells: np.ndarray  # cell (i, j) ends at ys[i] and xs[j], so a rim of empty ones surrounds the windows
+    xs: np.ndarray
+    ys: np.ndarray
+    peak: tuple[float, float]  # the middle of the highest cell; if no window counts, of the best window
+
+    @classmethod
+    def of(cls, windows: Boxes) -> "Sum":
+        counted = windows[windows.scores > 0.5]
+        xs, ys = np.unique(counted.xyxy[:, ::2]), np.unique(counted.xyxy[:, 1::2])
+        cells = np.zeros((1 + len(ys), 1 + len(xs)), np.float32)
+        for (x0, y0, x1, y1), score in counted:
+            cells[slice(*1 + ys.searchsorted([y0, y1])), slice(*1 + xs.searchsorted([x0, x1]))] += score
+        i, j = np.unravel_index(cells.argmax(), cells.shape)
+        x0, y0, x1, y1 = (xs[j - 1], ys[i - 1], xs[j], ys[i]) if len(counted) else windows.xyxy[windows.scores.argmax()]
+        return cls(cells / max(cells.max(), 1e-9), xs, ys, (float(x0 + x1) / 2, float(y0 + y1) / 2))
+
+    def render(self, size: tuple[int, int], width: int, height: int) -> np.ndarray:
+        """The map of an image of that `size`, at any width and height."""
+        rows = self.ys.searchsorted((np.arange(height) + 0.5) * size[1] / height)
+        return self.cells[rows][:, self.xs.searchsorted((np.arange(width) + 0.5) * size[0] / width)]

@@ -1,0 +1,86 @@
+"""Siva et al.'s sampling-based saliency (section 3): patches that are rare, in the image and in similar ones."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from popout.inference.edges import stretch
+from popout.papers.constants import Constants
+from popout.papers.siva.descriptors import REACH, patches
+from popout.structures.features import cell_centres
+
+SCALES = (1, 0.8, 0.5, 0.3)
+STRIDE, CORPUS_STRIDE = 4, 10  # pixels between patches. The paper takes every pixel's, and searches approximately.
+SPATIAL_BIAS = 3  # c of Eq 7
+CONTEXT_NEIGHBOURS, CONTEXT_SIGMA = 64, 0.2  # of Eq 9
+FLAT = 1e-4  # densities that differ less do so by rounding
+BLUR, LEAST_SEGMENT = 0.8, 20  # Felzenszwalb's sigma, and his least segment in pixels
+
+
+def saliency_map(
+    small: Image.Image, similar: Sequence[Image.Image], constants: Constants, device: torch.device, within: bool = True
+) -> np.ndarray:
+    """S_I, (H, W) in [0, 1]. Without `within` it is the paper's A; without `similar` images, its W."""
+
+    def features(image: Image.Image, scale: float, stride: int) -> Tensor:
+        scaled = image.resize((round(scale * image.width), round(scale * image.height)), Image.Resampling.BILINEAR)
+        return torch.from_numpy(patches(scaled, stride, constants.sift_weight)).to(device)
+
+    maps = []
+    for scale in SCALES:
+        others = [features(image, scale, CORPUS_STRIDE).flatten(0, 1) for image in similar]
+        own = features(small, scale, STRIDE)
+        rare = rarity(own, torch.cat(others) if others else None, constants.neighbours, within)
+        maps.append(np.pad(rare.cpu().numpy(), REACH // STRIDE))  # the rim has no patches, and so no saliency
+    mean = np.mean([stretch(one, *maps[0].shape[::-1]) for one in maps], 0)
+    weighted = with_context(torch.from_numpy(mean).to(device), constants.salient).cpu().numpy()
+    return by_segments(stretch(weighted, *small.size), small, constants.segment_scale)
+
+
+def rarity(own: Tensor, others: Tensor | None, neighbours: int, within: bool) -> Tensor:
+    """Eq 6 to 8, with sigma 1, from a grid of patches (rows, columns, D) and the similar images' (M, D)."""
+    flat, nearest = own.flatten(0, 1), []
+    if others is not None:
+        nearest.append(_least(_squared(flat, others), neighbours))
+    if within:
+        places = _places(own)
+        biased = _squared(flat, flat) / _squared(places, places).mul_(SPATIAL_BIAS).add_(1)
+        nearest.append(_least(biased.fill_diagonal_(torch.inf), neighbours))
+    density = (-torch.cat(nearest, 1)).exp().sum(1)
+    span = density.max() - density.min()
+    return ((density.max() - density) / span.clamp(min=FLAT) * (span > FLAT)).view(own.shape[:2])
+
+
+def with_context(saliency: Tensor, salient: float) -> Tensor:
+    """Eq 9, scaled to a peak of 1. T is a share of the peak, so that some place always passes it."""
+    places, flat = _places(saliency), saliency.flatten()
+    nearest = _least(_squared(places, places[flat >= salient * flat.max()]), CONTEXT_NEIGHBOURS)
+    weighted = flat * (-nearest / CONTEXT_SIGMA).exp().sum(1)
+    return (weighted / weighted.max().clamp(min=1e-9)).view_as(saliency)
+
+
+def by_segments(saliency: np.ndarray, image: Image.Image, scale: float) -> np.ndarray:
+    """Each of Felzenszwalb and Huttenlocher's segments takes its mean, and the highest becomes 1."""
+    from skimage.segmentation import felzenszwalb
+
+    segments = felzenszwalb(np.asarray(image), scale, BLUR, LEAST_SEGMENT)
+    means = np.bincount(segments.ravel(), saliency.ravel()) / np.bincount(segments.ravel())
+    return (means / max(means.max(), 1e-9)).astype(np.float32)[segments]
+
+
+def _places(grid: Tensor) -> Tensor:
+    """l() of Eq 7 and 9: each cell's x and y, as shares of the image's sides."""
+    rows, columns = grid.shape[:2]
+    return cell_centres(rows, columns, grid.device) / grid.new_tensor([columns, rows])
+
+
+def _squared(a: Tensor, b: Tensor) -> Tensor:
+    """Squared distances (N, M)."""
+    return torch.addmm(b.square().sum(1), a, b.T, alpha=-2).add_(a.square().sum(1, keepdim=True)).clamp_(min=0)
+
+
+def _least(distances: Tensor, count: int) -> Tensor:
+    return distances.topk(min(count, distances.shape[1]), largest=False, sorted=False).values

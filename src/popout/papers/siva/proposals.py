@@ -1,0 +1,100 @@
+"""Siva et al.'s object proposals (section 4): boxes sampled from the saliency map."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.nn import functional as F
+
+from popout.inference.bottom_up.windows import box_scores
+from popout.inference.edges import stretch
+from popout.inference.sampling import sample_boxes
+from popout.io.manifest import CONSTANTS_FILE
+from popout.modeling.clustering import cluster
+from popout.papers.constants import Constants
+from popout.papers.siva.corpus import PixelCorpus, working_copy
+from popout.papers.siva.density import saliency_map
+from popout.papers.siva.descriptors import centres, dense_sift, lab
+from popout.structures.boxes import Boxes
+from popout.structures.raster import Raster
+from popout.structures.result import Result
+from popout.structures.scene import Scene
+
+SIZE_BIASES = (0.5, 0.75)  # r of Eq 12, by turns
+MARGIN = 3  # working pixels: the paper's 10, in a VOC image
+LINES = 20  # steps along each side, at which a box may start or end
+MOST_ASPECT = 5
+WORD_STRIDE = 4
+
+
+class Sampler:
+    """Boxes from any `saliency` map of the working copy `small`, in its pixels."""
+
+    def __init__(self, small: Image.Image, saliency: np.ndarray, constants: Constants) -> None:
+        self.small, self.saliency, self._constants = small, saliency, constants
+
+    def boxes(self, top: int, threshold: float, sampling: str) -> Boxes:
+        """A score is Eq 12's, as a share of the best with that size bias, and at most that of the box before it."""
+        describe = self.histograms if sampling == "coherent" else None
+        return sample_boxes(self._turns, top, threshold, self._constants.overlap, describe)
+
+    @cached_property
+    def _turns(self) -> list[Boxes]:
+        def spans(length: int) -> np.ndarray:
+            return np.linspace(0, length, 1 + LINES).round().astype(int)[np.stack(np.triu_indices(1 + LINES, 1), 1)]
+
+        xs, ys = np.broadcast_arrays(spans(self.small.width)[:, None], spans(self.small.height))
+        xyxy = np.stack([xs, ys], -1).reshape(-1, 4)
+        width, height = (xyxy[:, 2:] - xyxy[:, :2]).T / np.array(self.small.size)[:, None]
+        xyxy = xyxy[np.maximum(width / height, height / width) <= MOST_ASPECT]
+        scores = (box_scores(self.saliency, xyxy, size_bias, MARGIN) for size_bias in SIZE_BIASES)
+        return [Boxes.of(xyxy, (d / max(d.max(), 1e-9)).clip(0)) for d in scores]
+
+    def histograms(self, xyxy: np.ndarray) -> np.ndarray:
+        """f_SIFT of Eq 10: the share of each word among the patches whose centres lie in each box."""
+        sums, xs, ys = self._word_sums
+        (x0, x1), (y0, y1) = xs.searchsorted(xyxy[:, ::2].T), ys.searchsorted(xyxy[:, 1::2].T)
+        counts = sums[y1, x1] - sums[y0, x1] - sums[y1, x0] + sums[y0, x0]
+        return counts / counts.sum(1, keepdims=True).clip(1)
+
+    @cached_property
+    def _word_sums(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Histograms are only ever compared within an image, so its own patches make the vocabulary."""
+        xs, ys = (centres(length, WORD_STRIDE) for length in self.small.size)
+        sift = F.normalize(torch.from_numpy(dense_sift(lab(self.small)[..., 0], *np.ix_(ys, xs))), dim=-1)
+        flat = sift.flatten(0, 1)[None]
+        words = (sift @ cluster(flat, torch.ones(flat.shape[:2]), self._constants.words)[0].T).argmax(-1)
+        sums = F.one_hot(words, self._constants.words).float().cumsum(0).cumsum(1)
+        return np.pad(sums.numpy(), ((1, 0), (1, 0), (0, 0))), xs, ys
+
+
+@dataclass(frozen=True, eq=False)
+class Proposer:
+    constants: Constants
+    corpus: PixelCorpus | None  # without one, saliency is within the image alone
+    device: torch.device
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> "Proposer":
+        return cls(Constants(**json.loads((folder / CONSTANTS_FILE).read_bytes())), PixelCorpus.load(folder), device)
+
+    def discover(self, scene: Scene, top: int, threshold: float, sampling: str) -> Result:
+        sampler = scene.derived(self, lambda: self.sampler(scene.raster.rgb))
+        return answer(scene.raster, sampler, top, threshold, sampling)
+
+    def sampler(self, image: Image.Image) -> Sampler:
+        small = working_copy(image)
+        similar = self.corpus.similar(small) if self.corpus else []
+        return Sampler(small, saliency_map(small, similar, self.constants, self.device), self.constants)
+
+
+def answer(image: Raster, sampler: Sampler, top: int, threshold: float, sampling: str) -> Result:
+    chosen, saliency = sampler.boxes(top, threshold, sampling), sampler.saliency
+    zoom, peak = np.divide(image.size, sampler.small.size), np.argwhere(saliency == saliency.max())[:, ::-1]
+    x, y = (peak[np.linalg.norm(peak - peak.mean(0), axis=1).argmin()] + 0.5) * zoom  # the middle of the best segment
+    boxes = Boxes.of(np.minimum(chosen.xyxy * np.tile(zoom, 2), image.size * 2), chosen.scores)
+    return Result(float(saliency.max()), (float(x), float(y)), boxes, image, partial(stretch, saliency))

@@ -1,0 +1,1 @@
+"""The cache of features, and the faiss indexes of a corpus."""

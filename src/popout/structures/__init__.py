@@ -1,0 +1,1 @@
+"""The values that popout passes around: images, boxes, concepts, features and results."""

@@ -1,0 +1,26 @@
+"""A decoded image, with what has been worked out from it."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from popout.structures.raster import Raster
+
+T = TypeVar("T")
+
+
+class Scene:
+    """What `Model.encode` returns. Every verb takes one in place of an image."""
+
+    def __init__(self, raster: Raster) -> None:
+        self.raster = raster
+        self.width, self.height = raster.size
+        self._derived: dict[Hashable, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"Scene({self.raster.name!r}, {self.width} x {self.height})"
+
+    def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Keep what a head has worked out from this scene."""
+        if key not in self._derived:
+            self._derived[key] = compute()
+        return self._derived[key]

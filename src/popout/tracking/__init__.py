@@ -1,0 +1,1 @@
+"""Recording runs in MLflow, registering models, and promoting the champion."""

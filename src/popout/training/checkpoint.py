@@ -1,0 +1,49 @@
+"""Where a training run has got to, so that it goes on after a kill and ends with the same weights."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import nn
+
+from popout.structures.saving import write_atomically
+
+INTERVAL = 60  # seconds
+
+
+class Checkpoint:
+    """Of a `module` whose training draws random numbers from `random` alone."""
+
+    def __init__(self, file: Path, module: nn.Module, random: np.random.Generator) -> None:
+        self._file, self._module, self._random, self._saved = file, module, random, time.monotonic()
+
+    def restore(self, optimiser: torch.optim.Optimizer) -> dict[str, Any] | None:
+        """The `progress` that was last saved, if any was."""
+        if not self._file.exists():
+            return None
+        with safe_open(self._file, "pt") as stored:
+            header, state = json.loads(stored.metadata()["popout-bookmark"]), optimiser.state_dict()
+            self._module.load_state_dict({name: stored.get_tensor(name) for name in self._module.state_dict()})
+            for number, name in header["moments"]:
+                state["state"].setdefault(number, {})[name] = stored.get_tensor(f"{number}/{name}")
+        optimiser.load_state_dict(state)
+        for parameter, moments in optimiser.state.items():  # a fused step needs them laid out as their parameter is
+            moments |= {name: torch.empty_like(parameter).copy_(value) for name, value in moments.items() if value.ndim}
+        self._random.bit_generator.state = header["random"]
+        return header["progress"]
+
+    def save(self, optimiser: torch.optim.Optimizer, progress: dict[str, Any], last: bool) -> None:
+        """Unless the last save was only just now."""
+        if last or time.monotonic() - self._saved >= INTERVAL:
+            state = {} if last else optimiser.state_dict()["state"]
+            moments = [(number, name) for number, values in state.items() for name in values]
+            tensors = self._module.state_dict() | {f"{number}/{name}": state[number][name] for number, name in moments}
+            header = {"progress": progress, "moments": moments, "random": self._random.bit_generator.state}
+            packed = {name: value.contiguous() for name, value in tensors.items()}
+            write_atomically(self._file, save(packed, {"popout-bookmark": json.dumps(header)}))
+            self._saved = time.monotonic()

@@ -1,0 +1,1 @@
+"""Training the heads behind `identify` and `find`, in He et al.'s two stages."""

@@ -1,0 +1,57 @@
+"""Stage 2's material from one source of classes: its scenes, and its objects made into concepts."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from popout.data.episodes import Episodes
+from popout.modeling.association import MEAN, MIDDLE, Association
+from popout.modeling.crops import Crops, within
+from popout.modeling.prompts import ExemplarPriors, Prompts
+from popout.training.top_down.targets import SceneTargets
+
+BOXED_SHARE = {"labelled": 0.25, "composed": 0.6, "mined": 0.25}  # of episodes: exemplars are boxes, not bare crops
+SIZED_SHARE = 0.7  # of those, whose sizes count too
+BATCH = 32
+
+
+@dataclass
+class TrainingSource:
+    episodes: Episodes
+    lessons: list[SceneTargets]
+    predicted: dict[str, Tensor] = field(default_factory=dict)  # by the box head, once for each scene
+
+    @torch.no_grad()
+    def describe(self, association: Association) -> None:
+        crops, scenes = self.episodes.crops, self.episodes.scenes
+        objects, copies = np.divmod(np.arange(len(crops.labels) * crops.copies), crops.copies)
+        batches = (crops.read(objects[i : i + BATCH], copies[i : i + BATCH]) for i in range(0, len(objects), BATCH))
+        self._cropped = torch.cat([association.describe(batch).half() for batch in batches]).unflatten(
+            0, (-1, crops.copies)
+        )
+        in_place, sides = [], []
+        for source, box in zip(crops.sources, crops.boxes, strict=True):
+            view = scenes[source]
+            in_place.append(association.appearance(Crops.of([within(view, box)]), parts=False))
+            sides.append((box[2:] - box[:2]) * view.shape[::-1])
+        self._in_place, self._colours = (torch.cat(column) for column in zip(*in_place, strict=True))
+        self._log_sides = self._in_place.new_tensor(np.log(sides))
+
+    def concepts(
+        self, association: Association, like: np.ndarray, unlike: np.ndarray, domain: Tensor
+    ) -> tuple[Prompts, ExemplarPriors]:
+        """From the numbers of the objects that are each concept's exemplars (M, K) and counter-examples (M, U)."""
+        cropped = (self._cropped[objects, self.episodes.copies_of(objects)] for objects in (like, unlike))
+        prompts = association.prompts(*(F.normalize(described + domain, dim=-1) for described in cropped))
+        liked, unliked = (F.normalize(self._in_place[objects] + domain, dim=-1) for objects in (like, unlike))
+        width, height = self._log_sides[like].unbind(-1)
+        boxed = self.episodes.random.random() < BOXED_SHARE[self.episodes.source]
+        means = (liked[:, :, MEAN], unliked[:, :, MEAN]) if boxed else prompts.means
+        middles = (liked[:, :, MIDDLE], unliked[:, :, MIDDLE]) if boxed else prompts.middles
+        sized = boxed and self.episodes.random.random() < SIZED_SHARE
+        return prompts, ExemplarPriors(
+            means, middles, self._colours[like], width - height, ((width + height) / 2)[:, : like.shape[1] * sized]
+        )

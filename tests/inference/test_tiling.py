@@ -1,0 +1,81 @@
+"""Small and crowded objects, on scenes composed here."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw
+
+from popout.evaluation.metrics import RankingAccumulator
+from popout.inference.top_down.tile_ranking import FEWEST_TILES, has_run_dry
+from popout.inference.top_down.tiling import MAX_TILES, owned, plan_tiles, surroundings
+from popout.structures.boxes import iou
+
+
+@given(st.integers(1, 15_000), st.integers(1, 15_000), st.floats(1, 500), st.floats(0, 1), st.floats(0, 1))
+def test_tiles_are_few_inside_the_image_and_own_every_place(width, height, size, x, y):
+    tiles, place = plan_tiles(width, height, size), np.array([[x * width, y * height] * 2])
+    assert len(tiles) <= MAX_TILES
+    assert all(0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height for x0, y0, x1, y1 in tiles)
+    assert not tiles or any(owned(place, tile, width, height)[0] for tile in tiles)
+
+
+@given(st.integers(0, 900), st.integers(0, 600), st.integers(1, 900), st.integers(1, 100))
+def test_surroundings_hold_their_box(x, y, width, height):
+    x0, y0, x1, y1 = surroundings((x, y, x + width, y + height), 1800, 700)
+    assert 0 <= x0 <= x and x + width <= x1 <= 1800 and 0 <= y0 <= y and y + height <= y1 <= 700
+
+
+def test_ordinary_photographs_get_no_tiles():
+    assert plan_tiles(500, 375, 60) == plan_tiles(4000, 3000, 500) == []
+
+
+def with_coins(image, photos, boxes):
+    coin, outline = photos["coins"].crop((306, 16, 364, 72)), Image.new("L", (58, 56))
+    ImageDraw.Draw(outline).ellipse((0, 0, 57, 55), 255)
+    coin.putalpha(outline)
+    for i, (x0, y0, x1, y1) in enumerate(boxes.tolist()):
+        piece = coin.rotate(37 * i).resize((x1 - x0, y1 - y0))
+        image.paste(piece, (x0, y0), piece)
+    return image
+
+
+def f1(found, true):
+    tally = RankingAccumulator()
+    tally.add_boxes(found.boxes, true, np.zeros(len(true), bool))
+    return tally.f1()
+
+
+def test_small_objects_in_a_large_frame_get_one_box_each(model, photos):
+    random = np.random.default_rng(0)
+    corners = np.mgrid[40:1200:170, 40:660:170].reshape(2, -1).T + random.integers(0, 50, (28, 2))
+    true = np.hstack([corners, corners + random.integers(20, 31, (28, 1))])
+    frame = with_coins(photos["rocket"].resize((1280, 720)), photos, true)
+    found = model.find(frame, model.concept([(frame, box) for box in true[:4]]))
+    assert f1(found, true) > 0.9 and (iou(found.boxes.xyxy, true) > 0.2).sum(0).max() == 1
+    assert found.saliency.shape == (720, 1280) and found.saliency.mean() < 0.05
+
+
+@pytest.mark.parametrize("boxed", [True, False])
+def test_two_hundred_touching_objects(model, photos, boxed):
+    corners = np.mgrid[0:20, 0:10].reshape(2, -1).T * 36 + 20
+    true = np.hstack([corners, corners + 36])
+    tray = with_coins(Image.new("RGB", (760, 400), (40, 70, 50)), photos, true)
+    like = [(tray, box) if boxed else tray.crop(box) for box in true[[0, 55, 123]].tolist()]
+    assert f1(model.find(tray, model.concept(like)), true) > 0.9
+
+
+def test_empty_tiles_of_a_large_frame_are_skipped(model, photos):
+    corners = np.array([[130, 90], [1900, 700], [1000, 1300], [2300, 1500]])
+    true = np.hstack([corners, corners + 28])
+    first = with_coins(photos["coffee"].resize((2400, 1600)), photos, true[:2] + 40)
+    scene = model.encode(with_coins(photos["rocket"].resize((2400, 1600)), photos, true))
+    assert f1(model.find(scene, model.concept([(first, box) for box in true[:2] + 40])), true) == 1
+    assert len(scene.views()) < len(plan_tiles(2400, 1600, 28)) / 2
+
+
+@given(st.integers(1, 400), st.integers(1, 10))
+def test_a_search_never_ends_while_tiles_keep_showing_the_concept(tiles, every):
+    scores = [0.9 * (i % every == 0) for i in range(tiles)]
+    assert not any(has_run_dry(scores[:seen], tiles) for seen in range(tiles))
+    assert has_run_dry([0.1] * (tiles // 2), tiles) == (tiles >= FEWEST_TILES)
