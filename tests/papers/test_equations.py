@@ -9,12 +9,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from popout.paper import density, descriptors, proposals
 from skimage.color import rgb2lab
 from skimage.segmentation import felzenszwalb
 
 from pipelines.settings import read_settings
 from popout.papers.he.windows import SCALES, Sum, positive, sliding_windows
+from popout.papers.siva import density, descriptors, proposals
 from popout.structures.boxes import Boxes, iou
 from tests.imports import ROOT
 
