@@ -9,9 +9,11 @@ import typer
 from typer import Argument, Option
 
 from popout.cli import operations
+from popout.cli.annotate import annotate
+from popout.cli.options import Device, Source
 from popout.errors import InputError, PopoutError
 from popout.io.folders import list_images
-from popout.io.options import check_annotate_options, check_options, parse_box
+from popout.io.options import check_options, parse_box
 from popout.io.terminal import print_error
 
 if TYPE_CHECKING:
@@ -32,11 +34,6 @@ Inputs = Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...", readable=F
 Like = Annotated[list[str] | None, Option(metavar="IMAGE[@X0,Y0,X1,Y1]", help="An exemplar; give 1 to 16.")]
 Unlike = Annotated[list[str] | None, Option(metavar="IMAGE[@X0,Y0,X1,Y1]", help="A counter-example; up to 16.")]
 Saved = Annotated[Path | None, Option("--concept", metavar="FILE", help="A saved concept, in place of --like.")]
-Source = Annotated[
-    str | None,
-    Option("--model", metavar="MODEL", help="A folder, models:/NAME@ALIAS or `paper`; by default the bundled model."),
-]
-Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Threshold = Annotated[float, Option(help="The least score of a box.")]
 Out = Annotated[Path | None, Option(metavar="DIR", file_okay=False, help="Write a picture of each answer here.")]
 Json = Annotated[bool, Option("--json", help="Print a line of JSON for each image.")]
@@ -102,46 +99,7 @@ def discover(
     raise typer.Exit(run(model, images, lambda scene: model.discover(scene, top, threshold, sampling), out, as_json))
 
 
-@app.command()
-def annotate(
-    folder: Annotated[Path, Argument(metavar="FOLDER", show_default=False)],
-    out: Annotated[Path, Option(metavar="DIR", help="For the labels, the review page and the work done so far.")],
-    examples: Annotated[
-        Path | None, Option(metavar="PATH", help="A folder of crops for each class, or boxes as COCO, VOC or YOLO.")
-    ] = None,
-    tags: Annotated[Path | None, Option(metavar="FILE", help="A CSV with the columns image and label.")] = None,
-    review: Annotated[Path | None, Option(metavar="FILE", help="Answers saved from review.html.")] = None,
-    format: Annotated[str, Option(help="coco, voc or yolo.")] = "coco",
-    threshold: Threshold = 0.5,
-    masks: Annotated[bool, Option("--masks", help="Add each box's outline to the COCO file.")] = False,
-    rounds: Annotated[int, Option(help="Of training on --tags; 0 keeps the first boxes.")] = 3,
-    sample: Annotated[int | None, Option(metavar="N", help="Try N random images, and estimate the whole job.")] = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster to run on.")] = None,
-    source: Source = None,
-    device: Device = "auto",
-) -> None:
-    """Label a folder for training a detector: from examples, from tags or from nothing."""
-    check_annotate_options(examples, tags, format, threshold, masks, rounds, sample)
-    from popout.annotation import job
-
-    summary = job.annotate(
-        folder,
-        out,
-        examples=examples,
-        tags=tags,
-        review=review,
-        format=format,
-        threshold=threshold,
-        masks=masks,
-        rounds=rounds,
-        sample=sample,
-        scheduler=scheduler,
-        model=source,
-        device=device,
-        on_fault=print_error,
-    )
-    print(summary)
-    raise typer.Exit(int(bool(summary.faults)))
+app.command()(annotate)
 
 
 @app.command()
