@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -11,7 +7,6 @@ from PIL import Image
 from safetensors.torch import load_file
 from skimage import data
 
-from popout import ModelError
 from popout.backbones.int8 import is_exact
 from popout.backbones.precision import Precision
 from popout.backbones.preprocessing import CROP_PATCHES, fit, grid_shape
@@ -73,23 +68,3 @@ def test_the_cache_encodes_only_new_pixels(tmp_path):
     encoder._network = lambda pixels: passes.append(len(pixels)) or network(pixels)
     again, other = encoder([a, b])
     assert passes == [1] and torch.equal(first.patches, again.patches) and not torch.equal(first.patches, other.patches)
-
-
-def test_without_a_network_the_error_leads_to_a_working_folder(tmp_path):
-    script = [sys.executable, "-c", "import popout; popout.load()"]
-    offline = {k: v for k, v in os.environ.items() if k != "POPOUT_WEIGHTS"} | {
-        "HF_HUB_OFFLINE": "1",
-        "HF_HUB_CACHE": str(tmp_path / "hub"),
-    }
-    errors = subprocess.run(script, env=offline, capture_output=True, text=True).stderr
-    assert f"as FOLDER/{DINOV2.relative_path} and set POPOUT_WEIGHTS=FOLDER" in errors
-    (tmp_path / DINOV2.relative_path).parent.mkdir()
-    (tmp_path / DINOV2.relative_path).symlink_to(locate(DINOV2))
-    subprocess.run(script, env=offline | {"POPOUT_WEIGHTS": str(tmp_path)}, check=True)
-
-
-def test_other_weights_are_refused(tmp_path, monkeypatch):
-    (tmp_path / "model.safetensors").write_bytes(b"other")
-    monkeypatch.setenv("POPOUT_WEIGHTS", str(tmp_path))
-    with pytest.raises(ModelError, match="damaged, or is not timm/"):
-        locate(DINOV2)

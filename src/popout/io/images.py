@@ -56,6 +56,13 @@ def read_image(source: ImageLike, name: str | None = None, draft: bool = False) 
         return _flatten(ImageOps.exif_transpose(image), name)
 
 
+def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
+    """Return the upright (width, height) of an image file in pixels, from its header. Raises as `read_image` does."""
+    with _opened(path, os.fspath(path), MAX_PIXELS) as image:
+        turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (image.height, image.width) if turned else image.size
+
+
 def pixel_count(content: bytes, name: str, max_pixels: int) -> int:
     """From the header alone."""
     with _opened(content, name, max_pixels) as image:
