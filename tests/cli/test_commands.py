@@ -1,11 +1,14 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
+import typer
 
-from popout.cli import main
+from popout.cli import COMMANDS, app, main
 
 
 @pytest.fixture
@@ -84,6 +87,18 @@ def test_wrong_calls_say_why(popout, tmp_path, arguments, reason):
     (tmp_path / "empty").mkdir()
     status, out, errors = popout(*arguments.split())
     assert (status, out) == (2, "") and reason in errors
+
+
+@pytest.mark.parametrize("name", [command.__name__ for command in COMMANDS])
+def test_each_commands_help_has_an_example_that_parses(popout, name):
+    examples = [line for line in popout(name, "--help")[1].splitlines() if line.strip().startswith(f"popout {name} ")]
+    assert examples
+    for example in examples:
+        typer.main.get_command(app).commands[name].make_context(name, shlex.split(example)[2:])
+
+
+def test_version(popout):
+    assert popout("--version") == (0, f"popout {version('popout')}\n", "")
 
 
 def test_help_imports_nothing_heavy():

@@ -1,4 +1,4 @@
-"""One verb over many images: a bad image is named and skipped, and the rest is done."""
+"""Running one verb over many images. A bad image is named and skipped, and the rest are done."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -18,12 +18,16 @@ from popout.structures.scene import Scene
 def run(
     model: Model,
     images: list[Path],
-    ask: Callable[[Scene], Result | float],
+    predict: Callable[[Scene], Result | float],
     out: Path | None,
     as_json: bool,
     crops: bool = False,
 ) -> int:
-    """Returns the exit status: 0 if every image was answered, 1 if some were, 2 if none was."""
+    """Print the result of `predict` for each image, and draw it under `out` if that is given.
+
+    `crops` says that each image is one cropped object. Returns the exit status: 0 if every image gave a result, 1 if
+    some did, and 2 if none did.
+    """
     if out:
         out.mkdir(parents=True, exist_ok=True)
     pictures = picture_paths(images, out) if out else None
@@ -33,14 +37,14 @@ def run(
             print_error(scene)
             failed += 1
             continue
-        answer = ask(scene)
-        fields = answer.to_dict() if isinstance(answer, Result) else scored(scene.raster, answer)
+        result = predict(scene)
+        fields = result.to_dict() if isinstance(result, Result) else scored(scene.raster, result)
         report.add({"image": str(images[i]), **fields})
         if pictures:
             drawn = (
-                answer.draw()
-                if isinstance(answer, Result)
-                else captioned(shrunk(scene.raster.preview, 512), f"{answer:.2f}")
+                result.draw()
+                if isinstance(result, Result)
+                else captioned(shrunk(scene.raster.preview, 512), f"{result:.2f}")
             )
             write_atomically(pictures[i], png_bytes(drawn))
     return 2 if failed == len(images) else int(failed > 0)

@@ -1,4 +1,4 @@
-"""Answers and errors as the terminal shows them. Names are users' text, so none is ever read as markup or control."""
+"""Results as a table or as lines of JSON. File names are users' text, so control characters in them are escaped."""
 
 import json
 from typing import Any
@@ -9,21 +9,22 @@ BOXES_SHOWN = 3
 
 
 class Report:
-    """Prints each answer as it comes, so that a long job can be read, piped or stopped at any time."""
+    """Prints each result as it comes, so that a long job can be read, piped or stopped at any time."""
 
     def __init__(self, names: list[str], as_json: bool) -> None:
         self._width = min(60, max(len("image"), *(len(printable(name)) for name in names)))
         self._as_json, self._started = as_json, False
 
-    def add(self, answer: dict[str, Any]) -> None:
+    def add(self, result: dict[str, Any]) -> None:
+        """Print one image's result, given as the fields that `--json` prints."""
         if self._as_json:
-            print(json.dumps(answer), flush=True)
+            print(json.dumps(result), flush=True)
             return
         if not self._started:
-            self._row("image", "score", "boxes  x0,y0,x1,y1 (score)" if "boxes" in answer else "same kind")
+            self._row("image", "score", "boxes  x0,y0,x1,y1 (score)" if "boxes" in result else "same kind")
             self._started = True
-        detail = _boxes(answer["boxes"]) if "boxes" in answer else "yes" if answer["score"] >= 0.5 else "no"
-        self._row(printable(answer["image"]), f"{answer['score']:.2f}", detail)
+        detail = _boxes(result["boxes"]) if "boxes" in result else "yes" if result["score"] >= 0.5 else "no"
+        self._row(printable(result["image"]), f"{result['score']:.2f}", detail)
 
     def _row(self, name: str, score: str, detail: str) -> None:
         print(f"{name:<{self._width}}  {score:>5}  {detail}", flush=True)

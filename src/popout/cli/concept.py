@@ -1,0 +1,51 @@
+"""The `concept` command, and reading a concept from any command's options."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+from popout.cli.options import Like, Unlike
+from popout.errors import InputError
+from popout.io.options import parse_box
+
+if TYPE_CHECKING:
+    from popout.io.exemplars import ExemplarLike
+    from popout.structures.concept import Concept
+
+
+def concept(
+    file: Annotated[Path, Argument(metavar="NAME.concept", dir_okay=False)], like: Like = None, unlike: Unlike = None
+) -> None:
+    """Save exemplars as a concept, for --concept and `serve --concepts`.
+
+    \b
+    Example:
+      popout concept dog.concept --like dog.jpg --like park.jpg@40,60,300,280
+    """
+    from popout.structures.concept import SUFFIX
+
+    if file.suffix != SUFFIX:
+        raise InputError(f"{file} must end in {SUFFIX}")
+    replace(concept_from_options(like, unlike, None), name=file.stem).save(file)
+
+
+def concept_from_options(like: list[str] | None, unlike: list[str] | None, saved: Path | None) -> "Concept":
+    """Return the concept that `--like` and `--unlike` describe, or the one in the file that `--concept` names."""
+    from popout.io.exemplars import read_concept
+    from popout.structures.concept import Concept
+
+    if saved and (like or unlike):
+        raise InputError("--concept stands in for --like and --unlike; give one or the other")
+    if not saved and not like:
+        raise InputError("say what to look for, with --like IMAGE")
+    return Concept.load(saved) if saved else read_concept(map(_exemplar, like or []), map(_exemplar, unlike or []))
+
+
+def _exemplar(text: str) -> "ExemplarLike":
+    """Parse `dog.jpg` or `dog.jpg@40,60,300,280`. If a file has the whole text as its name, that file is meant."""
+    path, at, box = text.rpartition("@")
+    if not at or Path(text).exists() or not ("," in box or Path(path).is_file()):
+        return text
+    return path, parse_box(box, text)
