@@ -1,48 +1,71 @@
-"""Pretrained checkpoints: which ones, where they come from, and that they are the ones meant."""
+"""Finding pretrained weights: in the user's folder, in the Hugging Face cache, or by downloading them."""
 
 import os
 from pathlib import Path
 
-from popout.config import WEIGHTS_FILE, PretrainedWeights
+from popout.config import DINO, DINOV2, RESNET, WEIGHTS_FILE, PretrainedWeights
 from popout.errors import ModelError
 from popout.io.files import file_sha256
 
 FOLDER_VARIABLE = "POPOUT_WEIGHTS"
+# The commit to download from each repository, so that a later upload there can't break a released popout.
+REVISIONS = {
+    DINOV2.repository: "c04b5193082a8d5b0c4856c7937384a48136c5de",
+    DINO.repository: "10e440b8a34dfd657a90f2fcaa988c6b6a2f0da4",
+    RESNET.repository: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
 
 
 def locate(checkpoint: PretrainedWeights) -> Path:
-    """The verified weights: from the folder that POPOUT_WEIGHTS names, else from the hub's cache, else downloaded."""
+    """Return the path of a safetensors file whose SHA-256 has been checked against the checkpoint's.
+
+    If POPOUT_WEIGHTS names a folder, the file must be there. Otherwise it comes from the Hugging Face cache, and is
+    downloaded if it is missing or damaged there.
+    """
     folder = os.environ.get(FOLDER_VARIABLE)
-    path = _in_folder(checkpoint, Path(folder).expanduser()) if folder else _from_hub(checkpoint)
-    if file_sha256(path) != checkpoint.sha256:
-        raise ModelError(f"{path} is damaged, or is not {checkpoint.repository}. Delete it. {_by_hand(checkpoint)}")
-    return path
+    return _in_folder(checkpoint, Path(folder).expanduser()) if folder else _from_hub(checkpoint)
 
 
 def _in_folder(checkpoint: PretrainedWeights, folder: Path) -> Path:
     for path in (folder / checkpoint.relative_path, folder / WEIGHTS_FILE):
         if path.is_file():
-            return path
-    raise ModelError(f"{FOLDER_VARIABLE} names {folder}, which lacks the weights. {_by_hand(checkpoint)}")
+            return _verified(checkpoint, path)
+    raise ModelError(f"{FOLDER_VARIABLE} names {folder}, which lacks the weights. {_advice(checkpoint)}")
 
 
 def _from_hub(checkpoint: PretrainedWeights) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub
 
-    cached = huggingface_hub.try_to_load_from_cache(checkpoint.repository, WEIGHTS_FILE)
-    if isinstance(cached, str):
-        return Path(cached)
+    repository, pinned = checkpoint.repository, _revision(checkpoint)
+    for revision in (pinned, "main"):  # Another program may have cached the same weights under another commit.
+        cached = huggingface_hub.try_to_load_from_cache(repository, WEIGHTS_FILE, revision=revision)
+        if isinstance(cached, str) and file_sha256(Path(cached)) == checkpoint.sha256:
+            return Path(cached)
     try:
-        return Path(huggingface_hub.hf_hub_download(checkpoint.repository, WEIGHTS_FILE))
-    except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it uses
-        reason = f"{checkpoint.repository} is not cached and can't be downloaded ({type(error).__name__})"
-        raise ModelError(f"{reason}. {_by_hand(checkpoint)}") from error
+        path = Path(huggingface_hub.hf_hub_download(repository, WEIGHTS_FILE, revision=pinned))
+        if file_sha256(path) != checkpoint.sha256:  # The hub's client reuses a cached file without checking it.
+            huggingface_hub.hf_hub_download(repository, WEIGHTS_FILE, revision=pinned, force_download=True)
+    except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
+        cause = getattr(error, "strerror", None) or type(error).__name__
+        reason = f"the cache has no intact copy of {repository}, and it can't be downloaded ({cause})"
+        raise ModelError(f"{reason}. {_advice(checkpoint)}") from error
+    return _verified(checkpoint, path)
 
 
-def _by_hand(checkpoint: PretrainedWeights) -> str:
+def _verified(checkpoint: PretrainedWeights, path: Path) -> Path:
+    if file_sha256(path) != checkpoint.sha256:
+        raise ModelError(f"{path} is damaged, or is not {checkpoint.repository}. {_advice(checkpoint)}")
+    return path
+
+
+def _revision(checkpoint: PretrainedWeights) -> str:
+    return REVISIONS.get(checkpoint.repository, "main")
+
+
+def _advice(checkpoint: PretrainedWeights) -> str:
     return (
         "To supply the weights from a folder, "
-        f"save https://huggingface.co/{checkpoint.repository}/resolve/main/{WEIGHTS_FILE} "
+        f"save https://huggingface.co/{checkpoint.repository}/resolve/{_revision(checkpoint)}/{WEIGHTS_FILE} "
         f"as FOLDER/{checkpoint.relative_path} and set {FOLDER_VARIABLE}=FOLDER."
     )
