@@ -22,7 +22,7 @@ import popout
 from popout.io.limits import MAX_REQUEST_BYTES
 from popout.io.manifest import BUNDLED, ORIGIN_FILE, Manifest
 from popout.serving.launcher import serving
-from popout.serving.run_folder import shortened
+from popout.serving.run_folder import run_folder, shortened
 from popout.structures.boxes import iou
 from popout.structures.result import png_bytes
 from serving.load import during, send_all
@@ -49,7 +49,8 @@ def good(folder, model, park, cat):
 def server(folder, good):
     """The last tests swap its model."""
     options = ("--device", "cpu", "--workers", 2, "--batch", 2, "--queue", 6)
-    (folder / "logs").mkdir()
+    with run_folder(folder):  # The logs below are those of an earlier server.
+        pass
     for name in FULL_LOGS:
         (folder / "logs" / name).write_bytes(bytes(6_000_000))
     with local_server(folder, "--concepts", folder / "concepts", *options) as server:

@@ -33,7 +33,7 @@ def serve(
     Example:
       popout serve --port 8080 --concepts concepts/
     """
-    _need_extra()
+    _check_can_serve()
     from popout.io.model_source import model_folder
     from popout.serving.launcher import serving
     from popout.serving.run_folder import default_folder
@@ -50,7 +50,7 @@ def serve(
         serving(archives or model_folder(source), folder, port, concepts, bool(archives), host, capacity) as server,
     ):
         print(server.introduction(), flush=True)
-        raise PopoutError(f"TorchServe stopped with status {server.process.wait()}; see {server.folder / 'logs'}")
+        raise PopoutError(f"TorchServe stopped with status {server.process.wait()}; see {server.logs}")
 
 
 def swap(
@@ -64,13 +64,15 @@ def swap(
     Example:
       popout swap models:/popout-voc-fast@champion
     """
-    _need_extra()
+    _check_can_serve()
     from popout.serving import swap
     from popout.serving.run_folder import default_folder
 
     print(f"The server now answers with {printable(swap.swap(source, folder or default_folder(port)))}")
 
 
-def _need_extra() -> None:
+def _check_can_serve() -> None:
+    if sys.platform == "win32":
+        raise PopoutError("serving needs Unix sockets and signals, which Windows lacks; use WSL or Docker")
     if not all(map(importlib.util.find_spec, ("ts", "aiohttp", "cachetools", "prometheus_client"))):
         raise PopoutError("serving needs popout's `serve` extra: pip install '.[serve]'")

@@ -29,7 +29,7 @@ from popout.serving.backend import Backend
 from popout.serving.capacity import Capacity
 from popout.serving.front import Front
 from popout.serving.replies import KEY_VARIABLE
-from popout.serving.run_folder import KEY_FILE, run_folder
+from popout.serving.run_folder import run_folder, write_key_file
 from popout.serving.swap import SOCKET, on_swap
 from popout.serving.torchserve import CONCEPTS, torchserve
 from popout.structures.concept import SUFFIX
@@ -42,10 +42,10 @@ DRAIN_SECONDS = 8  # for the requests in hand at a stop. Docker waits 10.
 class Server:
     url: str
     key: str = field(repr=False)
-    lasting: bool  # the key is the user's own, and is never shown
+    key_file: Path | None  # None if the key is the user's own, which is never shown or stored.
     version: str
     endpoints: list[str]
-    folder: Path
+    logs: Path
     process: subprocess.Popen[bytes]
 
     def introduction(self) -> str:
@@ -54,12 +54,13 @@ class Server:
         )
         header = (
             f'"Authorization: Bearer ${KEY_VARIABLE}"'
-            if self.lasting
+            if self.key_file is None
             else shlex.quote(f"Authorization: Bearer {self.key}")
         )
         return (
             f"Ready at {self.url}/predictions/ with {', '.join(self.endpoints)}, of the model {self.version}.\n"
-            f"Logs are in {self.folder / 'logs'}. Ctrl-C stops the server. Try:\n\n"
+            f"{f'The key is in {self.key_file}. ' if self.key_file else ''}"
+            f"Logs are in {self.logs}. Ctrl-C stops the server. Try:\n\n"
             f"  curl -H {header} -F image=@photo.jpg {more}{self.url}/predictions/{endpoint}\n"
         )
 
@@ -78,30 +79,27 @@ def serving(
     folder, capacity, given = folder.resolve(), capacity or Capacity.of(), _given_key(host)
     key, names = given or secrets.token_urlsafe(24), list(load_concepts(concepts)) if concepts else []
     with ExitStack() as undo:
-        listener, run = undo.enter_context(_bind(host, port)), undo.enter_context(run_folder(folder))
+        listener, (run, logs) = undo.enter_context(_bind(host, port)), undo.enter_context(run_folder(folder))
         endpoints, model = (unpack_model(source, run / "model"), run / "model") if packed else (None, source)
         Manifest.read(model)
         if concepts:  # a worker that starts next month must find the same ones
             (run / CONCEPTS).mkdir()
             for name in names:
                 shutil.copyfile(concepts / f"{name}{SUFFIX}", run / CONCEPTS / f"{name}{SUFFIX}")
-        process = undo.enter_context(torchserve(run, folder / "logs", capacity))
+        process = undo.enter_context(torchserve(run, logs, capacity))
         call = undo.enter_context(_event_loop())
-        backend = call(_made(Backend, process, run, folder / "logs", capacity))
+        backend = call(_made(Backend, process, run, logs, capacity))
         undo.callback(lambda: call(backend.close()))
         call(backend.start(model, endpoints))
-        front = Front(backend, key, names, capacity, folder / "logs")
+        front = Front(backend, key, names, capacity, logs)
         undo.callback(front.monitor.close)
         control = call(_listen(partial(on_swap, backend), partial(web.UnixSite, path=run / SOCKET), cancel=False))
         undo.callback(lambda: call(control.cleanup()))
         public = call(_listen(front.handle, partial(web.SockSite, sock=listener, backlog=1024), cancel=True))
         undo.callback(lambda: call(public.cleanup()))
-        if not given:
-            (run / "key").touch(0o600)
-            (run / "key").write_text(json.dumps({"inference": {"key": key}}))
-            (run / "key").rename(folder / KEY_FILE)
+        key_file = None if given else write_key_file(folder, json.dumps({"inference": {"key": key}}).encode())
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        yield Server(url, key, bool(given), backend.current.name, backend.current.endpoints, folder, process)
+        yield Server(url, key, key_file, backend.current.name, backend.current.endpoints, logs, process)
 
 
 def _given_key(host: str) -> str:
