@@ -1,14 +1,19 @@
+import errno
+import io
 import json
 import os
 import shlex
 import subprocess
 import sys
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import pytest
 import typer
 
+from popout import PopoutError
 from popout.cli import COMMANDS, app, main
+from popout.cli.serve import serve
 
 
 @pytest.fixture
@@ -80,6 +85,7 @@ def test_a_folder_as_users_have_it(popout, park, tmp_path):
         ("discover in --model empty", "not a model"),
         ("discover in --model models:/x@champion", "no mlflow.db"),
         ("concept cat.png --like cat.png", ".concept"),
+        ("find in --concept a.concept --concept=b.concept", "--concept takes one value, but is given 2 times"),
         ("serve --concepts empty", "no .concept files"),
     ],
 )
@@ -95,6 +101,44 @@ def test_each_commands_help_has_an_example_that_parses(popout, name):
     assert examples
     for example in examples:
         typer.main.get_command(app).commands[name].make_context(name, shlex.split(example)[2:])
+
+
+def test_every_single_value_option_of_every_command_refuses_a_second_value(popout):
+    for name, command in typer.main.get_command(app).commands.items():
+        for option in command.params:
+            if option.param_type_name == "option" and not option.is_flag and not option.multiple:
+                status, _, errors = popout(name, "in", option.opts[0], "1", option.opts[0], "2")
+                assert status == 2 and f"{option.opts[0]} takes one value" in errors
+
+
+@pytest.mark.parametrize("arguments", ["concept a.concept --like cat.png", "discover in --out pictures"])
+def test_a_full_disk_ends_in_a_message(popout, monkeypatch, arguments):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("pathlib.Path.write_bytes", refuse)
+    status, _, errors = popout(*arguments.split())
+    assert status == 2 and errors.startswith("popout: the disk is full")
+
+
+def test_index_ends_in_a_message_when_weights_cant_be_written_and_goes_on_later(popout):
+    limited = ["sh", "-c", 'ulimit -f 1; exec "$@"', "sh", sys.executable, "-B", "-m", "popout"]
+    assert popout("index", "cat.png", "--out", "model")[0] == 0  # The features are now cached, so the weights fail.
+    done = subprocess.run([*limited, "index", "cat.png", "--out", "model"], capture_output=True, text=True)
+    assert done.returncode == 2 and done.stderr.startswith("popout: ") and "File too large" in done.stderr
+    assert popout("discover", "cat.png", "--model", "model")[0] == popout("index", "cat.png", "--out", "model")[0] == 0
+
+
+def test_a_name_that_the_outputs_encoding_lacks_is_escaped(popout, park, monkeypatch):
+    park.save("in/猫.png")
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert popout("discover", "in")[0] == 0 and rb"in/\u732b.png" in pipe.buffer.getvalue()
+
+
+def test_serving_on_windows_is_refused_with_a_reason(monkeypatch):
+    monkeypatch.setattr("popout.cli.serve.sys", SimpleNamespace(platform="win32"))
+    with pytest.raises(PopoutError, match="WSL or Docker"):
+        serve()
 
 
 def test_version(popout):

@@ -1,11 +1,14 @@
 """The command line. Heavy imports wait inside the commands, so that `--help` and wrong calls answer at once."""
 
+import io
 import sys
 from typing import Annotated
 
+from safetensors import SafetensorError
 from typer import Exit, Option, Typer
 
 from popout.cli import annotate, concept, index, predict, rollback, serve
+from popout.cli.command import StrictCommand
 from popout.errors import PopoutError
 from popout.io.terminal import print_error
 
@@ -22,7 +25,7 @@ app = Typer(
     rich_markup_mode=None,
 )
 for command in COMMANDS:
-    app.command()(command)
+    app.command(cls=StrictCommand)(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -49,8 +52,10 @@ def _popout(
 
 def main() -> None:
     """Run the command in `sys.argv`. An error that the user can mend is printed as one line, with exit status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a pipe's encoding lacks most characters of file names.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
-    except (PopoutError, OSError) as error:
+    except (PopoutError, OSError, SafetensorError) as error:  # safetensors reports a failed write as its own error.
         print_error(error)
         sys.exit(2)

@@ -1,11 +1,18 @@
 """Printing users' text safely on a terminal."""
 
+import errno
+import os
 import sys
 
 
 def printable(text: object) -> str:
+    """Return `text` with control characters, and any others that can't be printed, written as escapes."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def print_error(error: Exception) -> None:
-    print(f"popout: {printable(error)}", file=sys.stderr)
+    """Print an error as one line on standard error."""
+    message = str(error)
+    if os.strerror(errno.ENOSPC) in message:  # Some libraries pass on the system's text, but not its number.
+        message = f"the disk is full ({error}); free some space or write elsewhere, and run the command again"
+    print(f"popout: {printable(message)}", file=sys.stderr)

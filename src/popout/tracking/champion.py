@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from sqlalchemy.exc import SQLAlchemyError
+
 from popout.errors import ModelError
 from popout.evaluation.metrics import Metrics
 from popout.io.registry import open_registry
@@ -58,12 +60,17 @@ def decide(client: Any, trial: Run, number: int, measure: Callable[[str], Metric
 def roll_back(name: str, to: int | None) -> Outcome:
     """Make version `to` the champion; by default, the last one before the present champion that was."""
     mlflow = open_registry(name)
-    client = mlflow.MlflowClient()
     try:
-        champion = _aliases(client, name).get("champion")
-        versions = {int(entry.version): entry.tags for entry in client.search_model_versions(f"name = '{name}'")}
-    except mlflow.MlflowException as error:
+        outcome = _roll_back(client := mlflow.MlflowClient(), name, to)
+        History(mlflow.get_tracking_uri()).note(client, name)
+    except (mlflow.MlflowException, SQLAlchemyError) as error:  # A full disk is reported as one of these too.
         raise ModelError(f"{name} can't be rolled back: {error}") from error
+    return outcome
+
+
+def _roll_back(client: Any, name: str, to: int | None) -> Outcome:
+    champion = _aliases(client, name).get("champion")
+    versions = {int(entry.version): entry.tags for entry in client.search_model_versions(f"name = '{name}'")}
     earlier = [
         number
         for number, tags in versions.items()
@@ -82,7 +89,6 @@ def roll_back(name: str, to: int | None) -> Outcome:
     reason = f"rolled back to from version {champion}"
     client.set_model_version_tag(name, number, "decision", f"champion: {reason}")
     _point(client, name, "champion", number)
-    History(mlflow.get_tracking_uri()).note(client, name)
     return Outcome(number, "champion", reason)
 
 
