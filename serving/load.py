@@ -103,7 +103,7 @@ def with_a_worker_killed(server: LocalServer, good: list[Case], clients: int) ->
 
 def swapped(server: LocalServer, good: list[Case], clients: int, scratch: Path) -> bool:
     copy = Path(shutil.copytree(BUNDLED, scratch / "copy"))
-    (copy / ORIGIN_FILE).write_text("copy/2")
+    (copy / ORIGIN_FILE).write_text("copy/2", "utf-8")
     outcomes = during(server, good, clients, lambda: server.swap(copy))
     versions = Counter(o.version for o in outcomes)
     return report("a swap", all(o.right for o in outcomes) and len(versions) == 2, outcomes, f"{dict(versions)}")

@@ -58,8 +58,10 @@ def keyed(images: Sequence[Path], on_fault: Callable[[InputError], None]) -> Ite
 def picture_paths(images: Sequence[Path], out: Path) -> list[Path]:
     """A different path under `out` for each image: its place below their common folder, and its whole name."""
     absolute = [_absolute(image) for image in images]
-    common = os.path.commonpath([path.parent for path in absolute])
-    return [out / f"{path.relative_to(common)}{PICTURE_SUFFIX}" for path in absolute]
+    shared = len(os.path.commonprefix([path.parent.parts for path in absolute]))  # noqa: RUF071 (of parts)
+    # On Windows, images on different drives have no common folder, so each drive becomes one.
+    places = [Path(*p.parts[shared:]) if shared else Path(p.drive.strip("\\:"), *p.parts[1:]) for p in absolute]
+    return [out / f"{place}{PICTURE_SUFFIX}" for place in places]
 
 
 def _absolute(path: Path) -> Path:

@@ -133,7 +133,7 @@ class Backend:
             await self._manage("PUT", f"/models/{alias}", min_worker=capacity.workers, synchronous="false")
             while await self.ready_workers(version) < capacity.workers:
                 if failure.exists():
-                    raise ModelError(f"{version.name} failed to load: {failure.read_text()}; see {self._logs}")
+                    raise ModelError(f"{version.name} failed to load: {failure.read_text('utf-8')}; see {self._logs}")
                 await self._pause(deadline)
         except PopoutError:
             with suppress(PopoutError):

@@ -27,7 +27,7 @@ def torchserve(run: Path, logs: Path, capacity: Capacity) -> Iterator[subprocess
     """With no model yet."""
     home = Path(ts.__file__).parents[1]
     (run / STORE).mkdir()
-    (run / "config.properties").write_text(_configuration(run, capacity))
+    (run / "config.properties").write_text(_configuration(run, capacity), "utf-8")
     (run / "log4j2.xml").write_bytes(Path(__file__).with_name("log4j2.xml").read_bytes())
     # TorchServe lets TS_* variables override its configuration, keys and addresses included.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("TS_", KEY_VARIABLE))}
