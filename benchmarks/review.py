@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import popout
-from popout.annotation.answers import Answer, packed
+from popout.annotation.corrections import Correction, corrections_to_bytes
 from popout.data.dataset import Record
 from popout.data.ingest import ingest_plain
 from popout.evaluation.evaluator import LOW_THRESHOLD, percent, truth
@@ -58,8 +58,8 @@ def main(images: Path, examples: Path, labelled: Path, out: Path) -> None:
     ]
     for _, name, label, box in sorted(cards, key=lambda card: abs(card[0] - 0.5))[:ANSWERS]:
         right = (iou(box[None], truth(records[name], label)[0]) > HIT).any()
-        answers.append(Answer(name, records[name].key, label, tuple(box.tolist()), bool(right)))
-    (out / "answers.json").write_bytes(packed(answers))
+        answers.append(Correction(name, records[name].key, label, tuple(box.tolist()), bool(right)))
+    (out / "answers.json").write_bytes(corrections_to_bytes(answers))
     popout.annotate(images, out, review=out / "answers.json", threshold=LOW_THRESHOLD)
     unasked = {name: record for name, record in records.items() if name not in {answer.image for answer in answers}}
     runs, parts = {"before": before, "after": read(out)}, {"all images": records, "images with no answer": unasked}

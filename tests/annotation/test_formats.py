@@ -16,7 +16,7 @@ from popout import InputError
 from popout.annotation.examples import read_examples
 from popout.annotation.outputs import WRITERS
 from popout.data.ingest import ingest_plain
-from popout.io.exports.export import Export, Label, Labelled, file_stems
+from popout.io.exports.export import Export, Label, LabelledImage, file_stems
 
 NAMES = ["007", "no", "<a & 'é'>/\"b\""]
 FILES = ["a.jpg", "a.png", "sub/a.jpg", "sub/A.JPG", "<é> & @.1.png"]
@@ -29,7 +29,7 @@ def exported(format, root, files=FILES):
         (root / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (64, 48), (50 * number, 0, 0)).save(root / "in" / name)
         labels = [Label(label, box, 0.9) for label, box in zip(NAMES, BOXES, strict=True)][: 3 - number % 4]
-        images.append(Labelled(root / "in" / name, name, f"f{number}", (64, 48), labels))
+        images.append(LabelledImage(root / "in" / name, name, f"f{number}", (64, 48), labels))
     (out := root / ("in" if format == "coco" else "out")).mkdir(exist_ok=True)
     WRITERS[format](Export(out, out, lambda: iter(images), NAMES, False))
     return out, sorted([(label.name, *label.xyxy) for label in image.labels] for image in images)

@@ -13,8 +13,8 @@ from distributed import LocalCluster
 from PIL import Image
 
 import popout
-from popout.annotation import work
-from popout.annotation.answers import Answer, packed, read_answers
+from popout.annotation import prediction_cache as work
+from popout.annotation.corrections import Correction, corrections_to_bytes, read_corrections
 from popout.annotation.out_folder import claimed
 from popout.io.exemplars import load_concepts
 from popout.structures.boxes import iou
@@ -63,8 +63,8 @@ def test_tags_never_touch_a_head_trained_on_boxes(world, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Searcher, "query", pytest.fail)
     (tmp_path / "tags.csv").write_text("image,label\n0000.jpg,thing")
-    drawn = Answer("0000.jpg", world.truth["0000.jpg"].key, "other", (5, 5, 50, 50), True, True)
-    (tmp_path / "answers.json").write_bytes(packed([drawn]))
+    drawn = Correction("0000.jpg", world.truth["0000.jpg"].key, "other", (5, 5, 50, 50), True, True)
+    (tmp_path / "answers.json").write_bytes(corrections_to_bytes([drawn]))
     for model in (None, "paper"):
         summary = popout.annotate(
             world.images, tmp_path / "out", tags=tmp_path / "tags.csv", review=tmp_path / "answers.json", model=model
@@ -136,18 +136,20 @@ def test_answers_are_kept_through_later_runs(job, world, boxes, tmp_path):
         :2
     ]
     answers = [
-        Answer(first, world.truth[first].key, label, tuple(box), False),
-        Answer(second, world.truth[second].key, other, tuple(wrong), False),
-        Answer("gone.jpg", "0" * 32, label, (1, 1, 9, 9), True),
+        Correction(first, world.truth[first].key, label, tuple(box), False),
+        Correction(second, world.truth[second].key, other, tuple(wrong), False),
+        Correction("gone.jpg", "0" * 32, label, (1, 1, 9, 9), True),
     ]
-    (tmp_path / "answers.json").write_bytes(packed(answers))
+    (tmp_path / "answers.json").write_bytes(corrections_to_bytes(answers))
     summary = job(review=tmp_path / "answers.json")
     assert summary.encoded == 0 and "gone.jpg has changed or left" in summary.faults[0]
-    (tmp_path / "answers.json").write_bytes(packed([Answer(first, world.truth[first].key, label, tuple(box), True)]))
+    (tmp_path / "answers.json").write_bytes(
+        corrections_to_bytes([Correction(first, world.truth[first].key, label, tuple(box), True)])
+    )
     job(review=tmp_path / "answers.json")
     summary, after = job(threshold=0.02), boxes(tmp_path / "out")
     assert after[first][0] == (label, *box, 1.0) and not [row for row in after[second] if row[:5] == (other, *wrong)]
-    assert len(read_answers(tmp_path / "out/reviewed.json")) == 3 and not summary.faults
+    assert len(read_corrections(tmp_path / "out/reviewed.json")) == 3 and not summary.faults
 
 
 @pytest.mark.parametrize(
@@ -156,7 +158,7 @@ def test_answers_are_kept_through_later_runs(job, world, boxes, tmp_path):
         ("{", "not a file of answers"),
         ('{"images": []}', "not a file of answers"),
         ('{"format": "popout-answers", "version": 2}', "newer popout"),
-        (packed([Answer("a.jpg", "0", "cat", (9, 9, 1, 1), True)]).decode(), "is not a box"),
+        (corrections_to_bytes([Correction("a.jpg", "0", "cat", (9, 9, 1, 1), True)]).decode(), "is not a box"),
     ],
 )
 def test_bad_answers_are_refused_before_any_work(content, reason, tmp_path):
@@ -180,7 +182,7 @@ def test_a_cluster_gives_the_same_labels_though_a_worker_is_killed(world, finish
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1, "memory_limit": 0}
     with LocalCluster(n_workers=2, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options) as cluster:
         victims, write = [cluster.workers[0].process.process._process], work.write_atomically
-        monkeypatch.setattr(work, "write_whole", lambda *given: (victims and victims.pop().kill(), write(*given)))
+        monkeypatch.setattr(work, "write_atomically", lambda *given: (victims and victims.pop().kill(), write(*given)))
         summary = popout.annotate(
             world.images, tmp_path / "out", examples=world.crops, scheduler=cluster.scheduler_address, device="cpu"
         )

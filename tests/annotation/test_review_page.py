@@ -8,9 +8,9 @@ import pytest
 from selenium.webdriver import ActionChains, Chrome, ChromeOptions, ChromeService, Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
-from popout.annotation.answers import read_answers
+from popout.annotation.corrections import read_corrections
 from popout.annotation.review import write_page
-from popout.io.exports.export import Label, Labelled
+from popout.io.exports.export import Label, LabelledImage
 
 ODD = '</script><img src=x onerror="document.title=1"> é'
 
@@ -52,7 +52,7 @@ def test_a_person_answers_names_draws_and_saves(browser, job, boxes, tmp_path):
     assert [text[0] for text in texts(browser, "figcaption")[:3]] == list("✗✓✓")
     ActionChains(browser).send_keys("s").perform()
     WebDriverWait(browser, 20).until(lambda _: (tmp_path / "answers.json").exists())
-    no, yes, named, drawn = read_answers(tmp_path / "answers.json")
+    no, yes, named, drawn = read_corrections(tmp_path / "answers.json")
     assert [(a.yes, a.new) for a in (no, yes, named, drawn)] == [(False, False), (True, False), *[(True, True)] * 2]
     assert np.allclose(drawn.xyxy[:2], (200, 150), atol=2) and (named.label, drawn.label) == ("my pet", ODD)
     summary, after = job(review=tmp_path / "answers.json"), boxes(tmp_path / "out")
@@ -67,7 +67,7 @@ def test_a_person_answers_names_draws_and_saves(browser, job, boxes, tmp_path):
 @pytest.fixture
 def small_page(tmp_path):
     label = Label("cat", (1, 1, 9, 9), 0.6)
-    images = [Labelled(tmp_path / "x.jpg", f"{i}.jpg", f"{i:032}", (64, 48), [label]) for i in range(3)]
+    images = [LabelledImage(tmp_path / "x.jpg", f"{i}.jpg", f"{i:032}", (64, 48), [label]) for i in range(3)]
     write_page(tmp_path, tmp_path, images, ["cat"], 0.5, [])
     return tmp_path
 
@@ -95,7 +95,9 @@ def test_ten_thousand_images_are_sorted_filtered_and_paged(browser, tmp_path):
     def labels(i):
         return [Label(["cat", ODD][i % 2], (1, 1, 9, 9), 0.5 + i // 2 / 10_000)] * bool(i % 10)
 
-    images = (Labelled(tmp_path / "x.jpg", f"{ODD}{i}", f"{i:032}", (64, 48), labels(i)) for i in range(10_000)[::-1])
+    images = (
+        LabelledImage(tmp_path / "x.jpg", f"{ODD}{i}", f"{i:032}", (64, 48), labels(i)) for i in range(10_000)[::-1]
+    )
     write_page(tmp_path, tmp_path, images, ["cat", ODD], 0.5, [])
     visit(browser, tmp_path)
     captions = texts(browser, "figcaption")

@@ -10,20 +10,20 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
-from popout.annotation.answers import Answer, merged, packed, read_answers
+from popout.annotation.corrections import Correction, corrections_to_bytes, merge_corrections, read_corrections
 from popout.annotation.examples import Examples, read_examples
+from popout.annotation.feedback import with_exemplars
+from popout.annotation.image_files import ImageFile, key_of, list_image_files, random_sample
 from popout.annotation.labeller import Labeller
-from popout.annotation.learning import with_exemplars
 from popout.annotation.out_folder import REVIEWED, OutFolder, claimed
 from popout.annotation.outputs import output_names, write_outputs
-from popout.annotation.pictures import Picture, drawn, key_of, list_pictures
+from popout.annotation.predict import PredictionTask
+from popout.annotation.prediction_cache import PredictionCache
 from popout.annotation.predictions import OBJECT
 from popout.annotation.summary import Summary
-from popout.annotation.task import Task
-from popout.annotation.work import Work
 from popout.annotation.workers import in_process, on_cluster
 from popout.errors import InputError, OnError
-from popout.io.exports.export import Export, Labelled
+from popout.io.exports.export import Export, LabelledImage
 from popout.io.labels.tags import read_tags
 from popout.io.manifest import BUNDLED, PAPER, Manifest
 from popout.io.model_source import model_folder
@@ -65,7 +65,7 @@ def annotate(
         if on_fault:
             on_fault(error)
 
-    fresh, pictures = read_answers(Path(review)) if review else [], list_pictures(Path(folder), note)
+    fresh, pictures = read_corrections(Path(review)) if review else [], list_image_files(Path(folder), note)
     with claimed(Path(out)) as place:
         formats = sorted({format, *place.memory.get("formats", [])})  # an earlier format is kept up to date
         masks = masks if format == "coco" else place.memory.get("masks", False)
@@ -88,17 +88,17 @@ def annotate(
         concepts = {} if tagged else with_exemplars(given.concepts, said, by_key)
         place.remember(asked={name: str(path) for name, path in asked.items()}, model=source)
 
-        task = Task(source, device, manifest.fingerprint, tuple(concepts.values()), masks)
+        task = PredictionTask(source, device, manifest.fingerprint, tuple(concepts.values()), masks)
         run = partial(on_cluster, task, scheduler) if scheduler else partial(in_process, task, model_path)
-        chosen = sorted(drawn(pictures, sample), key=lambda picture: picture.name) if sample else pictures
-        work = Work(place, task)
+        chosen = sorted(random_sample(pictures, sample), key=lambda picture: picture.name) if sample else pictures
+        work = PredictionCache(place, task)
         summary.encoded = work.do(chosen, run, note)
         if not (done := [picture for picture in chosen if work.has(picture.key)]):
             raise InputError(f"none of the images in {folder} can be read")
 
-        boxes = [Answer(b.image.name, key_of(b.image.read_bytes()), b.label, b.xyxy, True) for b in given.drawn]
+        boxes = [Correction(b.image.name, key_of(b.image.read_bytes()), b.label, b.xyxy, True) for b in given.drawn]
         keys = {picture.key for picture in done}
-        answers = merged(answer for answer in boxes + said if answer.key in keys)
+        answers = merge_corrections(answer for answer in boxes + said if answer.key in keys)
         studied = work.sample(done, tagged, save=not sample)
         labeller = Labeller(work.read, studied, concepts, tagged, rounds, manifest.method, answers)
         names = {*concepts, *(tag for some in tagged.values() for tag in some)} or {OBJECT}
@@ -106,7 +106,7 @@ def annotate(
         summary.boxes = Counter(dict.fromkeys(sorted(names), 0))
         with place.publishing() as staged, tempfile.TemporaryFile(dir=staged) as spool:
             for picture in track(done, "Labelling"):
-                image = Labelled(picture.path, picture.name, picture.key, *labeller(picture.key))
+                image = LabelledImage(picture.path, picture.name, picture.key, *labeller(picture.key))
                 summary.add(image.above(threshold))
                 pickle.dump(image, spool)
             everything = partial(_replayed, spool, len(done))
@@ -121,7 +121,7 @@ def annotate(
     return summary
 
 
-def _tags_by_key(file: Path, pictures: list[Picture], on_fault: OnError) -> dict[str, list[str]]:
+def _tags_by_key(file: Path, pictures: list[ImageFile], on_fault: OnError) -> dict[str, list[str]]:
     faults: list[str] = []
     tags, by_key = read_tags(file, [picture.name for picture in pictures], faults), dict[str, list[str]]()
     for fault in faults:
@@ -133,12 +133,12 @@ def _tags_by_key(file: Path, pictures: list[Picture], on_fault: OnError) -> dict
     return by_key
 
 
-def _answers(place: OutFolder, fresh: list[Answer], keys: Container[str], on_fault: OnError) -> list[Answer]:
+def _answers(place: OutFolder, fresh: list[Correction], keys: Container[str], on_fault: OnError) -> list[Correction]:
     """Every answer so far on the images of these `keys`. The fresh ones are kept with the rest before any is used."""
     file = place.path / REVIEWED
-    answers = [*chain(*merged((read_answers(file) if file.exists() else []) + fresh).values())]
+    answers = [*chain(*merge_corrections((read_corrections(file) if file.exists() else []) + fresh).values())]
     if fresh:
-        write_atomically(file, packed(answers))
+        write_atomically(file, corrections_to_bytes(answers))
     for name in sorted({answer.image for answer in fresh if answer.key not in keys}):
         on_fault(InputError(f"{name} has changed or left the folder since it was reviewed, so its answers are unused"))
     return [answer for answer in answers if answer.key in keys]
@@ -152,7 +152,7 @@ def _portable(model: Model | PathLike) -> str | None:
     return {BUNDLED: None, PAPER: "paper"}.get(folder, str(folder.resolve()))
 
 
-def _replayed(spool: IO[bytes], count: int) -> Iterator[Labelled]:
+def _replayed(spool: IO[bytes], count: int) -> Iterator[LabelledImage]:
     """From this run's own unnamed file. Several readers may take turns."""
     position = 0
     for _ in range(count):

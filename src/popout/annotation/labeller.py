@@ -1,38 +1,46 @@
-"""From stored findings to an image's labels. Nothing here runs the model."""
+"""Turning an image's cached predictions and the user's corrections into its labels. Nothing here runs the model."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
 
-from popout.annotation.answers import Answer
-from popout.annotation.classes import ByExamples
-from popout.annotation.learning import Corrections, confirmed, verdicts
+from popout.annotation.by_examples import ByExamples
+from popout.annotation.by_tags import ByTags
+from popout.annotation.corrections import Correction
+from popout.annotation.feedback import ScoreAdjustment, confirmed, verdicts
 from popout.annotation.predictions import Predictions
-from popout.annotation.rounds import ByTags
 from popout.io.exports.export import Label
 from popout.structures.concept import Concept
 
-TOP = 10  # as `discover`
+TOP = 10  # The most discovered boxes in an image, as in `discover`.
 
 
-class Way(Protocol):
-    def guess(self, key: str, found: Predictions) -> Predictions:
-        """Candidates with their labels and scores."""
+class Strategy(Protocol):
+    """How boxes get their classes: from examples, from tags, or from discovery alone."""
+
+    def candidates(self, key: str, found: Predictions) -> Predictions:
+        """Return the candidate boxes of the image with this `key`, each with a class and a score."""
 
     def choose(self, found: Predictions) -> Predictions:
-        """Once a review has had its say."""
+        """Return the final boxes, given the candidates that remain after applying the user's corrections."""
 
 
 class ByDiscovery:
-    def guess(self, key: str, found: Predictions) -> Predictions:
+    """The labelling strategy with no examples and no tags: every discovered box is an `object`."""
+
+    def candidates(self, key: str, found: Predictions) -> Predictions:
+        """Return the best of the discovered boxes."""
         return found[:TOP]
 
     def choose(self, found: Predictions) -> Predictions:
+        """Return all candidates, since there are no classes to compete."""
         return found
 
 
 class Labeller:
+    """Labels one image at a time, with statistics of the folder and scores adjusted by the corrections."""
+
     def __init__(
         self,
         read: Callable[[str], Predictions],
@@ -41,31 +49,31 @@ class Labeller:
         tags: Mapping[str, list[str]],
         rounds: int,
         method: str,
-        answers: Mapping[str, list[Answer]],
+        corrections: Mapping[str, list[Correction]],
     ) -> None:
-        """The folder's statistics come from the images of `sample`. Those, `tags` and `answers` are by key."""
+        """Fit to the images of `sample`. It, `tags` and `corrections` name images by the keys that `read` takes."""
 
         def sampled() -> Iterator[tuple[str, Predictions]]:
             return ((key, read(key)) for key in sample)
 
         total, count = np.zeros(1), 0
-        for _, found in sampled() if tags or answers else ():
+        for _, found in sampled() if tags or corrections else ():
             total, count = total + found.descriptions.sum(0), count + len(found)
-        centre, self._read, self._answers = total / max(count, 1), read, answers
-        self._way: Way = ByDiscovery()
+        centre, self._read, self._corrections = total / max(count, 1), read, corrections
+        self._strategy: Strategy = ByDiscovery()
         if tags:
-            self._way = ByTags(tags, sampled, centre, rounds, method)
+            self._strategy = ByTags(tags, sampled, centre, rounds, method)
         elif concepts:
-            self._way = ByExamples(concepts, (found for _, found in sampled()))
-        self._correct = Corrections(((self._guess(key), said) for key, said in answers.items()), centre)
+            self._strategy = ByExamples(concepts, (found for _, found in sampled()))
+        self._adjust = ScoreAdjustment(((self._candidates(key), some) for key, some in corrections.items()), centre)
 
-    def _guess(self, key: str) -> Predictions:
-        return self._way.guess(key, self._read(key))
+    def _candidates(self, key: str) -> Predictions:
+        return self._strategy.candidates(key, self._read(key))
 
     def __call__(self, key: str) -> tuple[tuple[int, int], list[Label]]:
-        """The image's size, and its labels at any score, best first."""
-        found, answers = self._correct(self._guess(key)), self._answers.get(key, [])
-        said = verdicts(found, answers)
-        chosen = self._way.choose(found[~(said == 0).any(1)])
-        unanswered = chosen[np.isnan(verdicts(chosen, answers)).all(1)]
-        return found.size, confirmed(found, answers) + unanswered.as_labels()
+        """Return the image's width and height, and its labels at any score: confirmed ones first, then by score."""
+        found, corrections = self._adjust(self._candidates(key)), self._corrections.get(key, [])
+        reviewed = verdicts(found, corrections)
+        chosen = self._strategy.choose(found[~(reviewed == 0).any(1)])
+        unreviewed = chosen[np.isnan(verdicts(chosen, corrections)).all(1)]
+        return found.size, confirmed(found, corrections) + unreviewed.as_labels()

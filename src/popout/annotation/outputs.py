@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from popout.annotation.answers import Answer
+from popout.annotation.corrections import Correction
 from popout.annotation.review import PAGE, write_page
 from popout.io.exports.coco import write_coco
-from popout.io.exports.export import Export, Labelled, file_stems
+from popout.io.exports.export import Export, LabelledImage, file_stems
 from popout.io.exports.voc import write_voc
 from popout.io.exports.yolo import write_yolo
 from popout.structures.concept import SUFFIX, Concept
@@ -25,11 +25,11 @@ def output_names(formats: Sequence[str]) -> list[str]:
 
 def write_outputs(
     export: Export,
-    everything: Callable[[], Iterator[Labelled]],
+    everything: Callable[[], Iterator[LabelledImage]],
     threshold: float,
     formats: Sequence[str],
     concepts: Mapping[str, Concept],
-    applied: Sequence[Answer],
+    applied: Sequence[Correction],
 ) -> None:
     """`everything` gives the images with their labels at any score."""
     for format in formats:

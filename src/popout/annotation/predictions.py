@@ -1,4 +1,4 @@
-"""All that the model saw in one image. Labels are worked out from it, for any threshold and format."""
+"""The model's predictions for one image. Labels for any threshold and format are worked out from them."""
 
 import json
 from dataclasses import dataclass, replace
@@ -9,20 +9,20 @@ from safetensors.numpy import load, save
 from popout.io.exports.export import Label, Outline
 from popout.structures.boxes import area
 
-OBJECT = "object"  # the label of a discovered box
+OBJECT = "object"  # The class of a discovered box.
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """N candidate boxes. Slices like an array."""
+    """N candidate boxes in one image. Indexing selects boxes, as with an array."""
 
-    size: tuple[int, int]
-    seconds: float  # that the model took
-    labels: np.ndarray  # (N,), of str
-    xyxy: np.ndarray
-    scores: np.ndarray
-    descriptions: np.ndarray  # (N, D)
-    outlines: list[Outline] | None  # only if masks were asked for
+    size: tuple[int, int]  # The upright image's width and height.
+    seconds: float  # The time that the model took.
+    labels: np.ndarray  # (N,) class names
+    xyxy: np.ndarray  # (N, 4), in pixels
+    scores: np.ndarray  # (N,), from 0 to 1
+    descriptions: np.ndarray  # (N, D), from `Model.describe`
+    outlines: list[Outline] | None  # None unless masks were asked for.
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -33,12 +33,12 @@ class Predictions:
         return replace(self, **arrays, outlines=self.outlines and [self.outlines[i] for i in kept])
 
     def shifted(self, logits: np.ndarray) -> "Predictions":
-        """With `logits` added to the scores' own."""
+        """Return a copy in which the (N,) `logits` are added to the logits of the scores."""
         odds = np.exp(logits.clip(-30, 30))
         return replace(self, scores=self.scores * odds / (1 + self.scores * (odds - 1)))
 
     def as_labels(self) -> list[Label]:
-        """Best first."""
+        """Return the boxes as labels to export, best first."""
         outlines = self.outlines or [[]] * len(self)
         return [
             Label(self.labels[i], tuple(self.xyxy[i].tolist()), float(self.scores[i]), outlines[i])
@@ -46,12 +46,14 @@ class Predictions:
         ]
 
     def to_bytes(self) -> bytes:
+        """Serialise as safetensors, with the descriptions in half precision."""
         text = json.dumps([self.size, self.seconds, self.labels.tolist(), self.outlines]).encode()
         arrays = {"xyxy": self.xyxy, "scores": self.scores, "descriptions": self.descriptions.astype(np.float16)}
         return save(arrays | {"text": np.frombuffer(text, np.uint8)})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Predictions":
+        """Read what `to_bytes` wrote."""
         arrays = load(content)
         (width, height), seconds, labels, outlines = json.loads(arrays["text"].tobytes())
         described = arrays["descriptions"].astype(np.float32)
@@ -61,10 +63,11 @@ class Predictions:
 
 
 def unit(descriptions: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Subtract the (D,) `centre` from (N, D) `descriptions`, and scale each to unit length."""
     apart = descriptions - centre
     return apart / (np.linalg.norm(apart, axis=-1, keepdims=True) + 1e-9)
 
 
 def log_sides(xyxy: np.ndarray) -> np.ndarray:
-    """Of squares with the boxes' areas."""
+    """For (N, 4) boxes, return the (N,) logarithms of the sides of squares with the same areas."""
     return np.log(area(xyxy) + 1) / 2

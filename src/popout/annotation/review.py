@@ -6,15 +6,20 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from popout.annotation.answers import Answer
-from popout.io.exports.export import Labelled
+from popout.annotation.corrections import Correction
+from popout.io.exports.export import LabelledImage
 
 PAGE = "review.html"
 LEAST_SHOWN = 0.1  # boxes down to this score are asked about, whatever the threshold
 
 
 def write_page(
-    staged: Path, out: Path, images: Iterable[Labelled], names: list[str], threshold: float, applied: Sequence[Answer]
+    staged: Path,
+    out: Path,
+    images: Iterable[LabelledImage],
+    names: list[str],
+    threshold: float,
+    applied: Sequence[Correction],
 ) -> None:
     """`images` have their labels at any score."""
     parts = {name: Path(__file__).with_name(f"review.{name}").read_text("utf-8") for name in ("html", "css", "js")}

@@ -1,38 +1,41 @@
-"""What a job did."""
+"""The summary that `annotate` returns and prints."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
-from popout.io.exports.export import Labelled
+from popout.io.exports.export import LabelledImage
 from popout.io.terminal import printable
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of the whole job, from a sample."""
+    """The cost of the whole job, estimated from a sample."""
 
     images: int
-    seconds: float  # still to go, on one machine like those that did the sample
-    disk: int  # bytes in all
+    seconds: float  # The time still to go, on one machine like those that did the sample.
+    disk: int  # Bytes in all.
 
 
 @dataclass
 class Summary:
-    out: Path
-    source: Path | None = None  # the examples or tags
-    images: int = 0  # that have labels
-    encoded: int = 0  # in this run
-    empty: int = 0  # of those with labels, the ones with no box
-    untagged: int = 0  # left out, since no tag names them
-    boxes: Counter[str] = field(default_factory=Counter)  # by class
-    showing: Counter[str] = field(default_factory=Counter)  # images, by class
-    confirmed: Counter[str] = field(default_factory=Counter)
-    faults: list[str] = field(default_factory=list)  # each names an input that was left out
-    estimate: Estimate | None = None
+    """What a run of `annotate` did. It prints as a table."""
 
-    def add(self, image: Labelled) -> None:
+    out: Path
+    source: Path | None = None  # The examples or tags.
+    images: int = 0  # Images that were labelled.
+    encoded: int = 0  # Images that the model ran on in this run.
+    empty: int = 0  # Labelled images with no box.
+    untagged: int = 0  # Images that were left out because no tag names them.
+    boxes: Counter[str] = field(default_factory=Counter)  # Boxes, by class.
+    showing: Counter[str] = field(default_factory=Counter)  # Images with a box, by class.
+    confirmed: Counter[str] = field(default_factory=Counter)  # Boxes that the user drew or confirmed, by class.
+    faults: list[str] = field(default_factory=list)  # An error message for each input that was left out.
+    estimate: Estimate | None = None  # Only after a run with `sample`.
+
+    def add(self, image: LabelledImage) -> None:
+        """Count one more image and its boxes."""
         self.images, self.empty = self.images + 1, self.empty + (not image.labels)
         self.boxes.update(label.name for label in image.labels)
         self.showing.update({label.name for label in image.labels})

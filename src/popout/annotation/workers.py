@@ -6,8 +6,8 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from popout.annotation.pictures import Picture
-from popout.annotation.task import BATCH, Seen, Task, look
+from popout.annotation.image_files import ImageFile
+from popout.annotation.predict import BATCH, Outcome, PredictionTask, predict_batch
 from popout.errors import InputError, ModelError, PopoutError
 from popout.model import Model, load
 
@@ -18,13 +18,13 @@ PATIENCE = 30  # seconds, for the scheduler and for its first worker
 _loading = threading.Lock()
 
 
-def in_process(task: Task, folder: Path, pictures: list[Picture]) -> Generator[Seen, None, None]:
+def in_process(task: PredictionTask, folder: Path, pictures: list[ImageFile]) -> Generator[Outcome, None, None]:
     model = load(folder, task.device)
     for batch in _batches(pictures, BATCH[model.device.type]):
-        yield from look(model, task, batch)
+        yield from predict_batch(model, task, batch)
 
 
-def on_cluster(task: Task, scheduler: str, pictures: list[Picture]) -> Generator[Seen, None, None]:
+def on_cluster(task: PredictionTask, scheduler: str, pictures: list[ImageFile]) -> Generator[Outcome, None, None]:
     """In any order. Workers read the images at the same paths, and write nothing."""
     try:
         import distributed
@@ -54,18 +54,18 @@ def on_cluster(task: Task, scheduler: str, pictures: list[Picture]) -> Generator
 class _Sealed:
     """Dask takes dataclasses among a task's arguments apart. It leaves this alone."""
 
-    def __init__(self, value: Task | list[Picture]) -> None:
+    def __init__(self, value: PredictionTask | list[ImageFile]) -> None:
         self.value = value
 
-    def __call__(self) -> Task | list[Picture]:
+    def __call__(self) -> PredictionTask | list[ImageFile]:
         return self.value
 
 
-def _on_worker(task: Task, pictures: _Sealed) -> list[Seen]:
+def _on_worker(task: PredictionTask, pictures: _Sealed) -> list[Outcome]:
     with _loading:
         model = _model(task.source, task.device, task.fingerprint)
     assert isinstance(pictures.value, list)
-    return look(model, task, pictures.value)
+    return predict_batch(model, task, pictures.value)
 
 
 @lru_cache(1)
@@ -76,5 +76,5 @@ def _model(source: str | None, device: str, fingerprint: str) -> Model:
     return model
 
 
-def _batches(pictures: list[Picture], size: int) -> Iterator[list[Picture]]:
+def _batches(pictures: list[ImageFile], size: int) -> Iterator[list[ImageFile]]:
     return (pictures[start : start + size] for start in range(0, len(pictures), size))

@@ -25,14 +25,14 @@ class Label:
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledImage:
     path: Path  # absolute
     name: str  # its path below the user's folder
     key: str  # of its bytes
     size: tuple[int, int]  # upright
     labels: list[Label]
 
-    def above(self, threshold: float) -> "Labelled":
+    def above(self, threshold: float) -> "LabelledImage":
         return replace(self, labels=[label for label in self.labels if label.score >= threshold])
 
 
@@ -40,11 +40,11 @@ class Labelled:
 class Export:
     folder: Path  # to write in
     home: Path  # where its contents will lie, which links must allow for
-    images: Callable[[], Iterator[Labelled]]  # read afresh, so that none is kept in memory
+    images: Callable[[], Iterator[LabelledImage]]  # read afresh, so that none is kept in memory
     names: list[str]
     masks: bool
 
-    def placed(self) -> Iterator[tuple[Labelled, str, str]]:
+    def placed(self) -> Iterator[tuple[LabelledImage, str, str]]:
         """Each image with a stem of its own and a split. Content picks the split, so adding images moves none.
 
         Only if a split would be empty does one image change sides.
@@ -56,7 +56,7 @@ class Export:
         for image, stem in zip(self.images(), stems, strict=True):
             yield image, stem, "val" if image.key <= last else "train"
 
-    def link(self, image: Labelled, place: str) -> None:
+    def link(self, image: LabelledImage, place: str) -> None:
         """Relative, so that the user's folder and this one can move together."""
         (self.folder / place).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / place).symlink_to(os.path.relpath(image.path, (self.home / place).parent))

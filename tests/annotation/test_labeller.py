@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from popout.annotation.answers import Answer
-from popout.annotation.classes import ByExamples, SizePrior
-from popout.annotation.learning import Corrections, with_exemplars
-from popout.annotation.pictures import Picture
+from popout.annotation.by_examples import ByExamples, SizePrior
+from popout.annotation.by_tags import ByTags
+from popout.annotation.corrections import Correction
+from popout.annotation.feedback import ScoreAdjustment, with_exemplars
+from popout.annotation.image_files import ImageFile
 from popout.annotation.predictions import Predictions
-from popout.annotation.rounds import ByTags
 from popout.io.exemplars import read_concept
 
 
@@ -29,22 +29,22 @@ def test_classes_compete_for_a_box_but_not_for_its_neighbour():
 )
 def test_boxes_take_the_users_looseness_only_where_the_folder_has_one_size(sides, drawn, expected):
     sample = [found(["cell"], [(100, 100, 100 + side, 100 + side)], [0.9]) for side in sides]
-    way = ByExamples({"cell": read_concept([Image.new("RGB", (drawn, drawn))] * 4)}, sample)
-    guessed = way.guess("", found(["cell"] * 2, [(100, 100, 140, 140), (0, 0, 300, 300)], [0.7, 0.7]))
+    strategy = ByExamples({"cell": read_concept([Image.new("RGB", (drawn, drawn))] * 4)}, sample)
+    guessed = strategy.candidates("", found(["cell"] * 2, [(100, 100, 140, 140), (0, 0, 300, 300)], [0.7, 0.7]))
     assert guessed.xyxy[0, 2] - guessed.xyxy[0, 0] == pytest.approx(expected, abs=0.3)
     assert guessed.scores[0] == pytest.approx(0.7) and (guessed.scores[1] < 0.5) == (sides == [40] * 12)
 
 
-def test_an_answer_moves_the_boxes_that_look_like_its_own():
+def test_a_correction_moves_the_boxes_that_look_like_its_own():
     places = [(0, 0, 50, 50), (100, 0, 150, 50), (200, 0, 250, 50), (300, 0, 350, 50)]
     seen = found(["cat", "cat", "cat", "dog"], places, [0.6, 0.4, 0.5, 0.6], [0, 1, 2, 0])
-    answers = [Answer("", "", "cat", places[0], False), Answer("", "", "cat", places[1], True)]
-    moved = Corrections([(seen, answers)], np.zeros(4))(seen).scores
+    corrections = [Correction("", "", "cat", places[0], False), Correction("", "", "cat", places[1], True)]
+    moved = ScoreAdjustment([(seen, corrections)], np.zeros(4))(seen).scores
     assert moved[0] < 0.4 and moved[1] > 0.6 and moved[2:] == pytest.approx([0.5, 0.6], abs=0.01)
 
 
 def test_named_and_drawn_boxes_become_exemplars(world):
-    pictures, four = {"k": Picture(world.images / "0000.jpg", "", "k")}, read_concept([Image.new("RGB", (9, 9))] * 4)
+    pictures, four = {"k": ImageFile(world.images / "0000.jpg", "", "k")}, read_concept([Image.new("RGB", (9, 9))] * 4)
     said = [
         ("cat", True, False),
         ("cup", True, True),
@@ -52,8 +52,8 @@ def test_named_and_drawn_boxes_become_exemplars(world):
         ("new", False, False),
         ("object", True, True),
     ]
-    answers = [Answer("", "k", label, (5, 5, 50, 50), yes, new) for label, yes, new in said]
-    grown = with_exemplars({"cat": four, "cup": four}, answers, pictures)
+    corrections = [Correction("", "k", label, (5, 5, 50, 50), yes, new) for label, yes, new in said]
+    grown = with_exemplars({"cat": four, "cup": four}, corrections, pictures)
     assert {name: len(concept.like) for name, concept in grown.items()} == {"cat": 4, "cup": 5, "new": 1}
 
 
@@ -64,8 +64,8 @@ def test_rounds_move_each_tag_from_the_first_box_to_its_own_object():
         tags[key] = [f"class {look}" for look in sorted(set(looks) - {3})]
 
     def right(rounds):
-        way = ByTags(tags, images.items, np.zeros(4), rounds, "fast")
-        chosen = [way.choose(way.guess(key, images[key])) for key in images]
+        strategy = ByTags(tags, images.items, np.zeros(4), rounds, "fast")
+        chosen = [strategy.choose(strategy.candidates(key, images[key])) for key in images]
         return sum(
             label == f"class {look.argmax()}"
             for c in chosen
@@ -75,14 +75,14 @@ def test_rounds_move_each_tag_from_the_first_box_to_its_own_object():
     assert (right(0), right(3)) == (11, 14)
 
 
-def test_a_habit_fades_gradually_and_sooner_for_what_fills_the_image():
+def test_a_size_prior_fades_gradually_and_sooner_for_what_fills_the_image():
     concept, draws = read_concept([np.zeros((40, 40, 3), np.uint8)]), np.random.default_rng(0).normal(size=999)
 
     def weights(image_side):
-        habits = [
+        priors = [
             SizePrior.of(np.log(32) + spread * draws, image_side, concept) for spread in np.arange(0.1, 0.6, 0.01)
         ]
-        return np.array([habit.weight if habit else 0 for habit in habits])
+        return np.array([prior.weight if prior else 0 for prior in priors])
 
     small, large = weights(500), weights(50)
     assert small[22] == 1 and large[22] == 0 == small[-1] and np.abs(np.diff([small, large])).max() < 0.15

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+from popout.annotation.image_files import ImageFile, random_sample
 from popout.annotation.out_folder import OutFolder
-from popout.annotation.pictures import Picture, drawn
+from popout.annotation.predict import Outcome, PredictionTask
 from popout.annotation.predictions import Predictions
 from popout.annotation.summary import Estimate
-from popout.annotation.task import Seen, Task
 from popout.errors import InputError, OnError
 from popout.io.folders import ANNOTATE_WORK, THUMBNAILS
 from popout.io.progress import track
@@ -22,9 +22,9 @@ TAG_SAMPLE = 50  # and as many for each tag, however rare
 
 
 @dataclass(frozen=True)
-class Work:
+class PredictionCache:
     place: OutFolder
-    task: Task
+    task: PredictionTask
 
     def _file(self, key: str) -> Path:
         """Findings with masks are kept apart, and serve both kinds of job."""
@@ -43,7 +43,10 @@ class Work:
         return Predictions.from_bytes(self._file(key).read_bytes())
 
     def do(
-        self, pictures: list[Picture], run: Callable[[list[Picture]], Generator[Seen, None, None]], on_fault: OnError
+        self,
+        pictures: list[ImageFile],
+        run: Callable[[list[ImageFile]], Generator[Outcome, None, None]],
+        on_fault: OnError,
     ) -> int:
         """Store the findings that are missing, each as it comes, and return their number."""
         missing, failed = {picture.key: picture for picture in pictures if not self.has(picture.key)}, set()
@@ -61,10 +64,10 @@ class Work:
             on_fault(InputError(f"{copy.path} has the same bytes as {missing[copy.key].path}, and is left out too"))
         return len(missing) - len(failed)
 
-    def sample(self, done: list[Picture], tags: dict[str, list[str]], save: bool) -> list[str]:
+    def sample(self, done: list[ImageFile], tags: dict[str, list[str]], save: bool) -> list[str]:
         """The keys that the first whole run drew, so that new images change no label of the old ones."""
         kept = {key for key in self.place.memory.get("sample", []) if self.has(key) and (key in tags or not tags)}
-        keys = set(kept) or {picture.key for picture in drawn(done, SAMPLE)}
+        keys = set(kept) or {picture.key for picture in random_sample(done, SAMPLE)}
         known, counts = {tag for key in kept for tag in tags.get(key, [])}, Counter[str]()
         for key in sorted({picture.key for picture in done} & tags.keys()):
             if any(tag not in known and counts[tag] < TAG_SAMPLE for tag in tags[key]):
@@ -74,7 +77,7 @@ class Work:
             self.place.remember(sample=sorted(keys))
         return sorted(keys)
 
-    def estimate(self, done: list[Picture], pictures: list[Picture], written: int) -> Estimate:
+    def estimate(self, done: list[ImageFile], pictures: list[ImageFile], written: int) -> Estimate:
         """From those of the `pictures` that are `done`, whose labels took `written` bytes."""
         left = len({picture.key for picture in pictures if not self.has(picture.key)})
         kept = sum(file.stat().st_size for p in done for file in (self._file(p.key), self._thumbnail(p.key)))

@@ -19,7 +19,7 @@ SAME_BOX = 0.9  # the IoU above which a later answer corrects an earlier one
 
 
 @dataclass(frozen=True)
-class Answer:
+class Correction:
     image: str  # its name, for people
     key: str  # of its bytes: an answer follows a renamed image, and lapses on a changed one
     label: str
@@ -28,7 +28,7 @@ class Answer:
     new: bool = False  # drawn or named by the person, so the search had missed it
 
 
-def read_answers(path: Path) -> list[Answer]:
+def read_corrections(path: Path) -> list[Correction]:
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] != FORMAT:
@@ -42,24 +42,24 @@ def read_answers(path: Path) -> list[Answer]:
     return answers
 
 
-def _answer(image: Any, key: Any, label: Any, xyxy: Any, yes: Any, new: Any = False) -> Answer:
+def _answer(image: Any, key: Any, label: Any, xyxy: Any, yes: Any, new: Any = False) -> Correction:
     x0, y0, x1, y1 = box = tuple(map(float, xyxy))
     if not (all(map(math.isfinite, box)) and 0 <= x0 < x1 and 0 <= y0 < y1):
         raise ValueError(f"{xyxy} on {image} is not a box")
     if not (isinstance(label, str) and label.strip() and isinstance(yes, bool) and isinstance(new, bool)):
         raise ValueError(f"an answer on {image} needs a label, and true or false for `yes`")
-    return Answer(str(image), str(key), label.strip(), (x0, y0, x1, y1), yes, new)
+    return Correction(str(image), str(key), label.strip(), (x0, y0, x1, y1), yes, new)
 
 
-def packed(answers: Iterable[Answer]) -> bytes:
+def corrections_to_bytes(answers: Iterable[Correction]) -> bytes:
     """An answer a line, so that a person can delete one."""
     lines = ",\n".join(json.dumps(asdict(answer)) for answer in answers)
     return f'{{"format": "{FORMAT}", "version": {VERSION}, "answers": [\n{lines}\n]}}\n'.encode()
 
 
-def merged(answers: Iterable[Answer]) -> dict[str, list[Answer]]:
+def merge_corrections(answers: Iterable[Correction]) -> dict[str, list[Correction]]:
     """By image, without those that a later one repeats or corrects."""
-    kept: dict[str, list[Answer]] = defaultdict(list)
+    kept: dict[str, list[Correction]] = defaultdict(list)
     for answer in answers:
         earlier = kept[answer.key]
         if answer not in earlier:

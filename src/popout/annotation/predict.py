@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from popout.annotation.pictures import Picture, key_of
+from popout.annotation.image_files import ImageFile, key_of
 from popout.annotation.predictions import OBJECT, Predictions
 from popout.errors import InputError
 from popout.io.exports.export import Outline
@@ -28,11 +28,11 @@ PROPOSALS = 30
 THUMBNAIL_SIDE, MASK_SIDE = 480, 1600
 BATCH = {"cpu": 2, "cuda": 32}
 
-Seen = tuple[Picture, tuple[bytes, bytes] | InputError]  # its findings and its thumbnail, or its fault
+Outcome = tuple[ImageFile, tuple[bytes, bytes] | InputError]  # its findings and its thumbnail, or its fault
 
 
 @dataclass(frozen=True)
-class Task:
+class PredictionTask:
     """With no concepts, the model discovers."""
 
     source: str | None  # the model, as another machine would load it
@@ -48,11 +48,11 @@ class Task:
         return hashlib.sha256(f"{VERSION} {self.fingerprint}".encode() + concepts).hexdigest()[:16]
 
 
-def look(model: Model, task: Task, pictures: Sequence[Picture]) -> list[Seen]:
-    faults: list[Seen] = []
-    readable: list[Picture] = []
+def predict_batch(model: Model, task: PredictionTask, pictures: Sequence[ImageFile]) -> list[Outcome]:
+    faults: list[Outcome] = []
+    readable: list[ImageFile] = []
 
-    def read(picture: Picture) -> Raster | None:
+    def read(picture: ImageFile) -> Raster | None:
         try:
             if key_of(content := picture.path.read_bytes()) != picture.key:
                 raise InputError(f"{picture.path} changed during the run; run the command again")
@@ -72,7 +72,7 @@ def look(model: Model, task: Task, pictures: Sequence[Picture]) -> list[Seen]:
     return [*zip(readable, seen, strict=True), *faults]
 
 
-def _findings(model: Model, task: Task, scene: Scene, start: float) -> Predictions:
+def _findings(model: Model, task: PredictionTask, scene: Scene, start: float) -> Predictions:
     results = dict(zip([one.name for one in task.concepts], model.find_each(scene, task.concepts, FLOOR), strict=True))
     results = results or {OBJECT: model.discover(scene, PROPOSALS, 0)}
     boxes = Boxes.join([found.boxes for found in results.values()])
