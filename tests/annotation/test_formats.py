@@ -16,6 +16,7 @@ from popout import InputError
 from popout.annotation.examples import read_examples
 from popout.annotation.outputs import WRITERS
 from popout.data.ingest import ingest_plain
+from popout.io.exports.classes import with_classes
 from popout.io.exports.export import Export, Label, LabelledImage, file_stems
 
 NAMES = ["007", "no", "<a & 'é'>/\"b\""]
@@ -29,15 +30,19 @@ def exported(format, root, files=FILES):
         (root / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (64, 48), (50 * number, 0, 0)).save(root / "in" / name)
         labels = [Label(label, box, 0.9) for label, box in zip(NAMES, BOXES, strict=True)][: 3 - number % 4]
-        images.append(LabelledImage(root / "in" / name, name, f"f{number}", (64, 48), labels))
-    (out := root / ("in" if format == "coco" else "out")).mkdir(exist_ok=True)
-    WRITERS[format](Export(out, out, lambda: iter(images), NAMES, False))
+        images.append(
+            LabelledImage(root / "in" / name, name, f"f{number}", (64, 48), labels, "train" if number else "val")
+        )
+    (out := root / "out").mkdir()
+    WRITERS[format](Export(out, out, lambda: iter(images), with_classes({}, NAMES)))
     return out, sorted([(label.name, *label.xyxy) for label in image.labels] for image in images)
 
 
 @pytest.mark.parametrize("format", WRITERS)
 def test_our_own_reader_moves_no_box_and_mixes_up_no_image(format, tmp_path):
     out, expected = exported(format, tmp_path)
+    if format == "coco":
+        (out / "annotations.json").rename(out / "coco_images/annotations.json")
     dataset = ingest_plain(out, keep_splits=True)
     assert sorted([(i.label, *np.round(i.xyxy, 3)) for i in r.instances] for r in dataset.records) == expected
     assert not dataset.faults and (format == "coco" or {r.split for r in dataset.records} == {"train", "val"})
@@ -111,9 +116,9 @@ def test_a_lone_coco_file_never_takes_a_strangers_image_for_the_folders(tmp_path
     out, _ = exported("coco", tmp_path, ["a.png", "b.png"])
     (tmp_path / "Downloads/other").mkdir(parents=True)
     file = shutil.copy(out / "annotations.json", tmp_path / "Downloads/labels.json")
-    shutil.copy(out / "a.png", tmp_path / "Downloads/other/a.png")
-    shutil.copy(out / "a.png", tmp_path / "Downloads/other/b.png")
-    examples = read_examples(file, sorted(out.glob("*.png")), (faults := []).append, tmp_path)
+    shutil.copy(tmp_path / "in/a.png", tmp_path / "Downloads/other/a.png")
+    shutil.copy(tmp_path / "in/a.png", tmp_path / "Downloads/other/b.png")
+    examples = read_examples(file, sorted(tmp_path.glob("in/*.png")), (faults := []).append, tmp_path)
     assert len(examples.drawn) == 3 and [str(fault).partition(": ")[2] for fault in faults] == [
         "2 images are named b.png"
     ]

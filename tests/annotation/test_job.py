@@ -13,7 +13,7 @@ from distributed import LocalCluster
 from PIL import Image
 
 import popout
-from popout.annotation import prediction_cache as work
+from popout.annotation import prediction_cache
 from popout.annotation.corrections import Correction, corrections_to_bytes, read_corrections
 from popout.annotation.out_folder import claimed
 from popout.io.exemplars import load_concepts
@@ -78,7 +78,7 @@ def test_only_new_or_changed_things_are_encoded(job, world, boxes, tmp_path):
     (tmp_path / "in/0001.jpg").rename(tmp_path / "in/renamed.jpg")
     shutil.copy(world.voc / "JPEGImages/0019.jpg", tmp_path / "in/0002.jpg")
     (tmp_path / "in/broken.jpg").write_bytes(b"no image")
-    summary, after = job(), boxes(tmp_path / "out")
+    summary, after = job(threshold=0.5), boxes(tmp_path / "out")
     assert (summary.encoded, summary.images, len(summary.faults)) == (1, 8, 1) and "broken.jpg" in summary.faults[0]
     assert after["renamed.jpg"] == before["0001.jpg"] and after["0002.jpg"] != before["0002.jpg"]
     assert after["0003.jpg"] == before["0003.jpg"]
@@ -105,14 +105,14 @@ def test_a_killed_or_starved_run_goes_on_and_ends_the_same(world, finished, boxe
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr("popout.annotation.outputs.write_page", full)
+        patch.setattr("popout.annotation.job.write_page", full)
         popout.annotate(world.images, out, device="cpu")
     assert (out / "annotations.json").read_bytes() == tried
     assert popout.annotate(world.images, out).encoded == 0 and boxes(out) == boxes(finished)
 
 
 def test_a_second_run_on_one_folder_is_refused(job, tmp_path):
-    with claimed(tmp_path / "out"), pytest.raises(popout.InputError, match="another `popout annotate`"):
+    with claimed(tmp_path / "out", pytest.fail), pytest.raises(popout.InputError, match="another `popout annotate`"):
         job()
 
 
@@ -155,9 +155,9 @@ def test_answers_are_kept_through_later_runs(job, world, boxes, tmp_path):
 @pytest.mark.parametrize(
     ("content", "reason"),
     [
-        ("{", "not a file of answers"),
-        ('{"images": []}', "not a file of answers"),
-        ('{"format": "popout-answers", "version": 2}', "newer popout"),
+        ("{", "not a file of corrections"),
+        ('{"images": []}', "not a file of corrections"),
+        ('{"format": "popout-answers", "version": 3}', "newer popout"),
         (corrections_to_bytes([Correction("a.jpg", "0", "cat", (9, 9, 1, 1), True)]).decode(), "is not a box"),
     ],
 )
@@ -181,8 +181,10 @@ def test_a_cluster_gives_the_same_labels_though_a_worker_is_killed(world, finish
     monkeypatch.setattr("popout.annotation.workers.CLUSTER_BATCH", 1)
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1, "memory_limit": 0}
     with LocalCluster(n_workers=2, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options) as cluster:
-        victims, write = [cluster.workers[0].process.process._process], work.write_atomically
-        monkeypatch.setattr(work, "write_atomically", lambda *given: (victims and victims.pop().kill(), write(*given)))
+        victims, write = [cluster.workers[0].process.process._process], prediction_cache.write_atomically
+        monkeypatch.setattr(
+            prediction_cache, "write_atomically", lambda *given: (victims and victims.pop().kill(), write(*given))
+        )
         summary = popout.annotate(
             world.images, tmp_path / "out", examples=world.crops, scheduler=cluster.scheduler_address, device="cpu"
         )

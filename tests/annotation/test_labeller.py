@@ -44,16 +44,16 @@ def test_a_correction_moves_the_boxes_that_look_like_its_own():
 
 
 def test_named_and_drawn_boxes_become_exemplars(world):
-    pictures, four = {"k": ImageFile(world.images / "0000.jpg", "", "k")}, read_concept([Image.new("RGB", (9, 9))] * 4)
-    said = [
+    images, four = {"k": ImageFile(world.images / "0000.jpg", "", "k")}, read_concept([Image.new("RGB", (9, 9))] * 4)
+    verdicts = [
         ("cat", True, False),
         ("cup", True, True),
         ("new", True, True),
         ("new", False, False),
         ("object", True, True),
     ]
-    corrections = [Correction("", "k", label, (5, 5, 50, 50), yes, new) for label, yes, new in said]
-    grown = with_exemplars({"cat": four, "cup": four}, corrections, pictures)
+    corrections = [Correction("", "k", label, (5, 5, 50, 50), yes, new) for label, yes, new in verdicts]
+    grown = with_exemplars({"cat": four, "cup": four}, corrections, images, pytest.fail)
     assert {name: len(concept.like) for name, concept in grown.items()} == {"cat": 4, "cup": 5, "new": 1}
 
 

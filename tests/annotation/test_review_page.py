@@ -68,7 +68,7 @@ def test_a_person_answers_names_draws_and_saves(browser, job, boxes, tmp_path):
 def small_page(tmp_path):
     label = Label("cat", (1, 1, 9, 9), 0.6)
     images = [LabelledImage(tmp_path / "x.jpg", f"{i}.jpg", f"{i:032}", (64, 48), [label]) for i in range(3)]
-    write_page(tmp_path, tmp_path, images, ["cat"], 0.5, [])
+    write_page(tmp_path, tmp_path, tmp_path / "thumbnails", images, ["cat"], 0.5, [])
     return tmp_path
 
 
@@ -98,7 +98,7 @@ def test_ten_thousand_images_are_sorted_filtered_and_paged(browser, tmp_path):
     images = (
         LabelledImage(tmp_path / "x.jpg", f"{ODD}{i}", f"{i:032}", (64, 48), labels(i)) for i in range(10_000)[::-1]
     )
-    write_page(tmp_path, tmp_path, images, ["cat", ODD], 0.5, [])
+    write_page(tmp_path, tmp_path, tmp_path / "thumbnails", images, ["cat", ODD], 0.5, [])
     visit(browser, tmp_path)
     captions = texts(browser, "figcaption")
     assert len(captions) == 48 and captions[0] == f"{ODD} 0.50" and captions[7::8] == ["no box"] * 6

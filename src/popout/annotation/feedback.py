@@ -9,6 +9,7 @@ import numpy as np
 from popout.annotation.corrections import Correction
 from popout.annotation.image_files import ImageFile
 from popout.annotation.predictions import OBJECT, Predictions, log_sides, unit
+from popout.errors import InputError, OnError
 from popout.io.exemplars import read_exemplar
 from popout.io.exports.export import Label
 from popout.io.images import read_image
@@ -23,16 +24,24 @@ MAX_CASES = 1000  # Each class's scores learn from at most this many of the late
 
 
 def with_exemplars(
-    concepts: dict[str, Concept], corrections: Iterable[Correction], pictures: Mapping[str, ImageFile]
+    concepts: dict[str, Concept], corrections: Iterable[Correction], images: Mapping[str, ImageFile], on_error: OnError
 ) -> dict[str, Concept]:
-    """Return `concepts` with the drawn, named and confirmed boxes added as exemplars. `pictures` are by key."""
+    """Return `concepts` with the drawn, named and confirmed boxes added as exemplars. `images` are by key.
+
+    A box that is an exemplar already, as in the concepts that an earlier run saved, is not added again.
+    """
     grown = dict(concepts)
     for correction in sorted(corrections, key=lambda correction: not correction.new):
         old = grown.get(correction.label, Concept((), (), correction.label))
         named = correction.label != OBJECT or OBJECT in concepts
         if correction.yes and named and len(old.like) < (MAX_EXEMPLARS if correction.new else ENOUGH_EXEMPLARS):
-            exemplar = read_exemplar(read_image(pictures[correction.key].path), correction.xyxy)
-            grown[correction.label] = replace(old, like=(*old.like, exemplar))
+            try:
+                exemplar = read_exemplar(read_image(images[correction.key].path), correction.xyxy)
+            except InputError as error:
+                on_error(InputError(f"a corrected box can't serve as an exemplar: {error}"))
+                continue
+            if all(exemplar.crop.rgb.tobytes() != other.crop.rgb.tobytes() for other in old.like):
+                grown[correction.label] = replace(old, like=(*old.like, exemplar))
     return dict(sorted(grown.items()))
 
 

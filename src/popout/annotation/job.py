@@ -1,38 +1,51 @@
-"""`popout annotate`, from its inputs to its outputs."""
+"""`popout annotate`: the steps from a folder of images to an exported data set."""
 
 import os
 import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Container, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from statistics import fmean
 
 from popout.annotation.corrections import Correction, corrections_to_bytes, merge_corrections, read_corrections
-from popout.annotation.examples import Examples, read_examples
 from popout.annotation.feedback import with_exemplars
-from popout.annotation.image_files import ImageFile, key_of, list_image_files, random_sample
+from popout.annotation.image_files import ImageFile, list_image_files, random_sample
+from popout.annotation.inputs import (
+    ChosenModel,
+    PathLike,
+    Supervision,
+    choose_model,
+    follow_moves,
+    keep_exemplars,
+    read_supervision,
+)
 from popout.annotation.labeller import Labeller
+from popout.annotation.matching import ImageMatcher
 from popout.annotation.out_folder import REVIEWED, OutFolder, claimed
-from popout.annotation.outputs import output_names, write_outputs
+from popout.annotation.outputs import CONCEPTS, OUTPUTS, WRITERS, output_names, save_concepts
 from popout.annotation.predict import PredictionTask
 from popout.annotation.prediction_cache import PredictionCache
 from popout.annotation.predictions import OBJECT
-from popout.annotation.summary import Summary
-from popout.annotation.workers import in_process, on_cluster
+from popout.annotation.publishing import Publisher, hide_from_readers
+from popout.annotation.review import write_page
+from popout.annotation.stability import assign_splits, number_classes, statistics_sample
+from popout.annotation.summary import Estimate, Summary
+from popout.annotation.workers import Workers, in_process, on_cluster, precision_on
 from popout.errors import InputError, OnError
 from popout.io.exports.export import Export, LabelledImage
-from popout.io.labels.tags import read_tags
-from popout.io.manifest import BUNDLED, PAPER, Manifest
-from popout.io.model_source import model_folder
+from popout.io.folders import THUMBNAILS
+from popout.io.images import image_size
 from popout.io.options import check_annotate_options
 from popout.io.progress import track
 from popout.model import Model
+from popout.structures.concept import Concept
 from popout.structures.saving import write_atomically
 
-PathLike = str | os.PathLike[str]
+TRIAL = "sample"  # The subfolder for a sample's outputs, where they would otherwise replace more labels.
 
 
 def annotate(
@@ -42,120 +55,256 @@ def annotate(
     examples: PathLike | None = None,
     tags: PathLike | None = None,
     review: PathLike | None = None,
-    format: str = "coco",
-    threshold: float = 0.5,
-    masks: bool = False,
-    rounds: int = 3,
+    format: str | None = None,
+    threshold: float | None = None,
+    masks: bool | None = None,
+    rounds: int | None = None,
+    links: bool | None = None,
     sample: int | None = None,
     scheduler: str | None = None,
     model: Model | PathLike | None = None,
     device: str = "auto",
     on_fault: OnError | None = None,
 ) -> Summary:
-    """Label the images below `folder`, from `examples`, from `tags` or from nothing. docs/annotate.md has the rest.
+    """Label the images below `folder` from `examples`, from `tags` or from nothing, and write a data set in `out`.
 
-    A later call on the same `out` reuses its work, and its examples, tags and model unless it names others.
+    `review` is a file of corrections saved by the review page. `format` is "coco", "voc" or "yolo". Boxes that score
+    under `threshold` are left out, and `masks` adds outlines to COCO. `rounds` counts the rounds of training on tags.
+    With `links`, the export links to the images in place of copying them. `sample` labels only that many random
+    images, and estimates the whole job. `scheduler` is the address of a Dask cluster.
+
+    `out` remembers the examples or tags, the model and the options from `format` to `links`, so None means "as
+    before". At first that is COCO, a threshold of 0.5, no masks, 3 rounds and no links.
     An input that can't be used is left out, listed in the summary's `faults`, and passed to `on_fault` at once.
     """
     check_annotate_options(examples, tags, format, threshold, masks, rounds, sample)
-    summary = Summary(Path(out))
+    fresh = read_corrections(Path(review)) if review else []
+    root, summary = _checked_folder(Path(folder), Path(out)), Summary(Path(out))
 
-    def note(error: InputError) -> None:
+    def on_error(error: InputError) -> None:
         summary.faults.append(str(error))
         if on_fault:
             on_fault(error)
 
-    fresh, pictures = read_corrections(Path(review)) if review else [], list_image_files(Path(folder), note)
-    with claimed(Path(out)) as place:
-        formats = sorted({format, *place.memory.get("formats", [])})  # an earlier format is kept up to date
-        masks = masks if format == "coco" else place.memory.get("masks", False)
-        place.check(output_names(formats))
-        source = place.memory.get("model") if model is None else _portable(model)
-        manifest = Manifest.read(model_path := model_folder(source))
-        named = {"examples": examples, "tags": tags} if examples or tags else place.memory.get("asked", {})
-        asked = {name: Path(path).resolve() for name, path in named.items() if path}
-        summary.source, paths = next(iter(asked.values()), None), [picture.path for picture in pictures]
-        given = (
-            read_examples(asked["examples"], paths, note, Path(tempfile.gettempdir()))
-            if "examples" in asked
-            else Examples()
-        )
-        tagged = _tags_by_key(asked["tags"], pictures, note) if "tags" in asked else {}
-        if tagged:
-            summary.untagged = len(pictures) - len(pictures := [p for p in pictures if p.key in tagged])
-        by_key = {picture.key: picture for picture in pictures}
-        said = _answers(place, fresh, by_key, note)
-        concepts = {} if tagged else with_exemplars(given.concepts, said, by_key)
-        place.remember(asked={name: str(path) for name, path in asked.items()}, model=source)
+    with claimed(Path(out), on_error) as out_folder, tempfile.TemporaryDirectory() as scratch:
+        _remember_options(out_folder, format, threshold=threshold, masks=masks, rounds=rounds, links=links)
+        follow_moves(out_folder, root)
+        run = _Run(out_folder, choose_model(out_folder, model), summary, on_error)
+        named = {kind: Path(path) for kind, path in (("examples", examples), ("tags", tags)) if path}
+        run.read_inputs(root, named, fresh, Path(scratch))
+        chosen = sorted(random_sample(run.images, sample), key=lambda image: image.name) if sample else run.images
+        whole = len(chosen) == len(run.images)
+        trial = not whole and (out_folder.state.finished or len(chosen) < out_folder.state.labelled)
+        publisher = out_folder.publisher(TRIAL if trial else "")
+        publisher.check()
+        run.save()  # If the run is killed from here on, the next one needs neither its options nor its review.
 
-        task = PredictionTask(source, device, manifest.fingerprint, tuple(concepts.values()), masks)
-        run = partial(on_cluster, task, scheduler) if scheduler else partial(in_process, task, model_path)
-        chosen = sorted(random_sample(pictures, sample), key=lambda picture: picture.name) if sample else pictures
-        work = PredictionCache(place, task)
-        summary.encoded = work.do(chosen, run, note)
-        if not (done := [picture for picture in chosen if work.has(picture.key)]):
-            raise InputError(f"none of the images in {folder} can be read")
-
-        boxes = [Correction(b.image.name, key_of(b.image.read_bytes()), b.label, b.xyxy, True) for b in given.drawn]
-        keys = {picture.key for picture in done}
-        answers = merge_corrections(answer for answer in boxes + said if answer.key in keys)
-        studied = work.sample(done, tagged, save=not sample)
-        labeller = Labeller(work.read, studied, concepts, tagged, rounds, manifest.method, answers)
-        names = {*concepts, *(tag for some in tagged.values() for tag in some)} or {OBJECT}
-        names |= {answer.label for some in answers.values() for answer in some if answer.yes}
-        summary.boxes = Counter(dict.fromkeys(sorted(names), 0))
-        with place.publishing() as staged, tempfile.TemporaryFile(dir=staged) as spool:
-            for picture in track(done, "Labelling"):
-                image = LabelledImage(picture.path, picture.name, picture.key, *labeller(picture.key))
-                summary.add(image.above(threshold))
-                pickle.dump(image, spool)
-            everything = partial(_replayed, spool, len(done))
-            export = Export(
-                staged, place.path, lambda: (i.above(threshold) for i in everything()), sorted(names), masks
-            )
-            write_outputs(export, everything, threshold, formats, concepts, said)
-            written = spool.seek(0, os.SEEK_END) * (1 + len(formats))  # near enough
-        place.remember(formats=formats, masks=masks)
+        cache = run.predict(chosen, device, scheduler)
+        if not (done := [image for image in chosen if image.key in cache]):
+            raise InputError(f"none of the images in {folder} can be read: {run.first_image_error}")
+        run.export(done, cache, publisher, whole, trial)
+        run.save()
+        keep_exemplars(out_folder, run.given.examples)
         if sample:
-            summary.estimate = work.estimate(done, pictures, written)
+            summary.estimate = _estimate(cache, done, run.images, publisher.size())
     return summary
 
 
-def _tags_by_key(file: Path, pictures: list[ImageFile], on_fault: OnError) -> dict[str, list[str]]:
-    faults: list[str] = []
-    tags, by_key = read_tags(file, [picture.name for picture in pictures], faults), dict[str, list[str]]()
-    for fault in faults:
-        on_fault(InputError(fault))
-    for picture in (picture for picture in pictures if picture.name in tags):
-        by_key[picture.key] = sorted({*by_key.get(picture.key, []), *tags[picture.name]})
-    if not by_key:
-        raise InputError(f"{file} tags none of the images")
-    return by_key
+def _checked_folder(folder: Path, out: Path) -> Path:
+    """Return the absolute path of the folder to label, which must not be among the job's own outputs."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder")
+    root, out = folder.resolve(), out.resolve()
+    outputs = (out / name for name in (TRIAL, THUMBNAILS, *output_names(list(OUTPUTS))))
+    if root == out or any(root.is_relative_to(output) for output in outputs):
+        raise InputError(f"{out} holds the images to label, which `popout annotate` didn't write; give another --out")
+    return root
 
 
-def _answers(place: OutFolder, fresh: list[Correction], keys: Container[str], on_fault: OnError) -> list[Correction]:
-    """Every answer so far on the images of these `keys`. The fresh ones are kept with the rest before any is used."""
-    file = place.path / REVIEWED
-    answers = [*chain(*merge_corrections((read_corrections(file) if file.exists() else []) + fresh).values())]
-    if fresh:
-        write_atomically(file, corrections_to_bytes(answers))
-    for name in sorted({answer.image for answer in fresh if answer.key not in keys}):
-        on_fault(InputError(f"{name} has changed or left the folder since it was reviewed, so its answers are unused"))
-    return [answer for answer in answers if answer.key in keys]
+def _remember_options(out: OutFolder, format: str | None, **options: float | None) -> None:
+    """Put the options that this run gives in the folder's state. The others stay as they were."""
+    for name, value in options.items():
+        if value is not None:  # The conversion is for NumPy's numbers, which JSON can't hold.
+            setattr(out.state, name, {"threshold": float, "rounds": int}.get(name, bool)(value))
+    format = format or ("coco" if options["masks"] or not out.state.formats else None)
+    out.state.formats = sorted({*out.state.formats, *filter(None, [format])})
 
 
-def _portable(model: Model | PathLike) -> str | None:
-    """As a later run, or a worker on another machine, would name it."""
-    if isinstance(model, str) and model.startswith("models:/"):
-        return model
-    folder = model.folder if isinstance(model, Model) else model_folder(model)
-    return {BUNDLED: None, PAPER: "paper"}.get(folder, str(folder.resolve()))
+@dataclass
+class _Run:
+    """One run of a job. Its methods are the steps, in their order."""
+
+    out: OutFolder
+    model: ChosenModel
+    summary: Summary
+    on_error: OnError
+    images: list[ImageFile] = field(default_factory=list)  # To label. With tags, only those that have any.
+    given: Supervision = field(default_factory=Supervision)
+    corrections: list[Correction] = field(default_factory=list)  # All so far, even on images that are gone.
+    applied: list[Correction] = field(default_factory=list)  # Those of them that this run uses.
+    concepts: dict[str, Concept] = field(default_factory=dict)  # The examples, with exemplars from corrections.
+    first_image_error: InputError | None = None
+
+    def read_inputs(self, folder: Path, named: dict[str, Path], fresh: list[Correction], scratch: Path) -> None:
+        """List the images, and read the examples or tags and the corrections."""
+        everything = list_image_files(folder, self._on_image_error)
+        matcher = ImageMatcher(everything, self.out.thumbnails, self.model.manifest.drafts)
+        self.given = given = read_supervision(self.out, named, matcher, scratch, self.on_error)
+        self.images = [image for image in everything if image.key in given.tags or not given.tags]
+        self.summary.source, self.summary.untagged = given.path, len(everything) - len(self.images)
+        if given.from_copy:
+            self.summary.notes.append("The job used its own copy of the examples or tags, which are gone or unusable")
+        self._read_corrections(fresh, matcher)
+        if not given.tags:
+            boxes = given.renamed + self.applied
+            self.concepts = with_exemplars(given.examples.concepts, boxes, matcher.by_key, self.on_error)
+
+    def _read_corrections(self, fresh: list[Correction], matcher: ImageMatcher) -> None:
+        """Add the `fresh` corrections to the stored ones, each on its image as that is named and stored now."""
+        file, found, gone = self.out.path / REVIEWED, [], set()
+        for given, is_fresh in ((read_corrections(file) if file.exists() else [], False), (fresh, True)):
+            for correction in given:
+                moved = correction.follow(matcher)
+                found += [(one, is_fresh) for one in moved or [correction]]
+                changed = matcher.by_name.get(correction.image)
+                if not moved and (is_fresh or (changed and not self.out.thumbnails.path(changed.key).exists())):
+                    gone.add(correction.image)
+        sizes = dict(_sizes(matcher.by_key[key] for key in {one.key for one, _ in found} & matcher.by_key.keys()))
+        usable, unusable = [], []
+        for correction, is_fresh in found:
+            try:
+                if correction.key in sizes:
+                    correction.check_fits(*sizes[correction.key])
+                usable.append(correction)
+            except InputError as error:
+                if is_fresh:
+                    raise InputError(f"{error}, so none of the review's corrections was applied") from None
+                unusable.append(correction)
+                self.on_error(InputError(f"{error}, and is unused; delete its line from {file}"))
+        for name in sorted(gone):
+            self.on_error(InputError(f"{name} has changed or left the folder since its review, which is unused"))
+        merged = list(chain(*merge_corrections(usable).values()))
+        self.corrections, self.applied = unusable + merged, [one for one in merged if one.key in sizes]
+
+    def predict(self, images: list[ImageFile], device: str, scheduler: str | None) -> PredictionCache:
+        """Run the model on those of the `images` that have no predictions yet. Return the cache that holds them all."""
+        state, fingerprint = self.out.state, self.model.manifest.fingerprint
+        task = PredictionTask(self.model.source, device, fingerprint, tuple(self.concepts.values()), state.masks)
+        own = precision_on("auto")
+        with on_cluster(task, scheduler) if scheduler else in_process(task, self.model.folder) as workers:
+            # A later run without the cluster, as for another format, goes on with the cluster's predictions.
+            precisions = workers.precisions + ([] if scheduler else state.cluster_precisions.get(own, []))
+            cache = PredictionCache(self.out.work, self.out.thumbnails, task, precisions)
+            self._fill(cache, images, workers)
+        if scheduler:
+            state.cluster_precisions = {own: cache.precisions}
+        return cache
+
+    def _fill(self, cache: PredictionCache, images: list[ImageFile], workers: Workers) -> None:
+        missing = {image.key: image for image in images if image.key not in cache}
+        if not missing:
+            return
+        with closing(workers.predict(list(missing.values()))) as outcomes:
+            for image, outcome in track(outcomes, "Images", len(missing)):
+                if isinstance(outcome, InputError):
+                    self._on_image_error(outcome)
+                else:
+                    cache.write(image.key, outcome)
+                    self.summary.encoded += 1
+        for copy in (image for image in images if image.key not in cache and image != missing[image.key]):
+            self.on_error(InputError(f"{copy.path} has the same bytes as {missing[copy.key].path}, so is left out too"))
+
+    def _on_image_error(self, error: InputError) -> None:
+        self.first_image_error = self.first_image_error or error
+        self.on_error(error)
+
+    def export(
+        self, images: list[ImageFile], cache: PredictionCache, publisher: Publisher, whole: bool, trial: bool
+    ) -> None:
+        """Label the `images`, and publish the data set and the review page.
+
+        They are the `whole` folder or a sample. A `trial` leaves no trace on the main outputs' splits and classes.
+        """
+        state, given, keys = self.out.state, self.given, {image.key for image in images}
+        corrections = merge_corrections(one for one in given.drawn + self.applied if one.key in keys)
+        sample = statistics_sample(state.sample, images, given.tags, cache)
+        method = self.model.manifest.method
+        labeller = Labeller(cache.read, sample, self.concepts, given.tags, state.rounds, method, corrections)
+        classes = {*self.concepts, *chain(*given.tags.values())} or {OBJECT}
+        names = sorted(classes | {one.label for one in chain(*corrections.values()) if one.yes})
+        numbers = number_classes(state, given.examples, names, supervised=bool(state.inputs))
+        appearances, splits = {key: cache.appearance(key) for key in keys}, state.splits
+        if state.formats != ["coco"]:
+            splits = assign_splits(splits, appearances, self.out.thumbnails)
+
+        def labelled() -> Iterator[LabelledImage]:
+            self.summary.boxes = Counter(dict.fromkeys(names, 0))
+            for file in track(images, "Labelling"):
+                split, appearance = splits.get(file.key, "train"), appearances[file.key]
+                image = LabelledImage(file.path, file.name, file.key, *labeller(file.key), split, appearance)
+                self.summary.add(image.above(state.threshold))
+                yield image
+
+        with self.out.staging() as staged, _spooled(labelled(), self.out.work) as replay:
+            home, threshold, earlier = publisher.home, state.threshold, publisher.image_sources
+            kept = lambda: (image.above(threshold) for image in replay())  # noqa: E731
+            export = Export(staged, home, kept, numbers, state.masks, state.links, earlier)
+            for format in state.formats:
+                WRITERS[format](export)
+            save_concepts(self.concepts, staged / CONCEPTS)
+            write_page(staged, home, self.out.thumbnails.folder, replay(), names, threshold, self.applied)
+            if not trial:
+                state.class_numbers, state.splits = numbers, splits
+                state.labelled, state.finished, state.sample = len(images), whole, sample if whole else state.sample
+                state.user_class_numbers = given.examples.class_numbers or state.user_class_numbers
+            aside = publisher.publish(staged, export.sources)
+        (home / CONCEPTS).mkdir(exist_ok=True)
+        if trial:
+            hide_from_readers(home)
+            self.summary.out /= TRIAL
+            self.summary.notes.append(f"The earlier labels are unchanged, and this sample's are in {self.summary.out}")
+        if aside:
+            self.summary.notes.append(f"Files that another program changed or made were in the way: see {aside}")
+
+    def save(self) -> None:
+        """Store the corrections and the state."""
+        if self.corrections:
+            appearance = self.out.thumbnails.appearance
+            stored = [replace(one, appearance=appearance(one.key) or one.appearance) for one in self.corrections]
+            write_atomically(self.out.path / REVIEWED, corrections_to_bytes(stored))
+        self.out.save()
 
 
-def _replayed(spool: IO[bytes], count: int) -> Iterator[LabelledImage]:
-    """From this run's own unnamed file. Several readers may take turns."""
-    position = 0
-    for _ in range(count):
-        spool.seek(position)
-        image, position = pickle.load(spool), spool.tell()
-        yield image
+def _sizes(images: Iterable[ImageFile]) -> Iterator[tuple[str, tuple[int, int]]]:
+    """Yield the key and the upright size of each image whose header can be read."""
+    for image in images:
+        try:
+            yield image.key, image_size(image.path)
+        except InputError:  # The job reports this image when it comes to predict on it.
+            continue
+
+
+@contextmanager
+def _spooled(images: Iterable[LabelledImage], folder: Path) -> Iterator[Callable[[], Iterator[LabelledImage]]]:
+    """Hold the `images` in an unnamed file in `folder`, and give a function that reads them again from the start."""
+    with tempfile.TemporaryFile(dir=folder) as spool:
+        for image in images:
+            pickle.dump(image, spool)
+        end = spool.seek(0, os.SEEK_END)
+
+        def replay() -> Iterator[LabelledImage]:
+            position = 0  # Each reader has its own, since several may take turns.
+            while position < end:
+                spool.seek(position)
+                image, position = pickle.load(spool), spool.tell()
+                yield image
+
+        yield replay
+
+
+def _estimate(cache: PredictionCache, done: list[ImageFile], images: list[ImageFile], output_bytes: int) -> Estimate:
+    """Estimate the job on all `images` from the sample that is `done`, whose outputs take `output_bytes`."""
+    left = len({image.key for image in images if image.key not in cache})
+    seconds = fmean(cache.read(image.key).seconds for image in done)
+    disk = output_bytes + sum(cache.size(image.key) for image in done)
+    return Estimate(len(images), left * seconds, round(disk * len(images) / len(done)))

@@ -1,91 +1,109 @@
-"""The `--out` folder: the work kept in it, and replacing its outputs without losing anything of the user's."""
+"""The `--out` folder: locking it for one run, loading and saving its state, and undoing a refused run."""
 
-import hashlib
 import json
-import os
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
-from popout.errors import InputError
-from popout.io.files import file_sha256
-from popout.io.folders import ANNOTATE_WORK
+from popout.annotation.migration import state_from_outputs
+from popout.annotation.publishing import Publisher
+from popout.annotation.state import VERSION, JobState
+from popout.annotation.thumbnails import Thumbnails
+from popout.errors import InputError, OnError, PopoutError
+from popout.io.folders import ANNOTATE_WORK, THUMBNAILS
 from popout.structures.saving import write_atomically
 
-VERSION = 1
 REVIEWED = "reviewed.json"
+# The state is stored twice. The spare lies outside the work folder, so it also outlives the deletion of that.
+STATE_FILES = (f"{ANNOTATE_WORK}/job.json", f"{ANNOTATE_WORK}.json")
+FILE_MANAGER_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 class OutFolder:
-    """`memory` holds what later runs need: the job's inputs, its sample, its formats and its outputs' hashes."""
+    """An `--out` folder that this run has locked."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._work = path, path / ANNOTATE_WORK
-        file = self._work / "job.json"
-        self.memory: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {"version": VERSION}
-        if self.memory["version"] > VERSION:
-            raise InputError(f"{path} was written by a newer popout; upgrade, or give another --out")
+    def __init__(self, path: Path, on_error: OnError) -> None:
+        self.path, self.work, self.thumbnails = path, path / ANNOTATE_WORK, Thumbnails(path / THUMBNAILS)
+        files = (path / name for name in (*STATE_FILES, REVIEWED))
+        self._found = {file: file.read_bytes() if file.exists() else None for file in files}
+        self.state = self._load(on_error)
 
-    def remember(self, **facts: object) -> None:
-        self.memory |= facts
-        write_atomically(self._work / "job.json", json.dumps(self.memory).encode())
-
-    def check(self, names: Iterable[str]) -> None:
-        """That each of these is missing, or just as a run left it."""
-        for name in names:
-            if os.path.lexists(self.path / name) and _digest(self.path / name) not in self.memory.get(f"/{name}", []):
-                raise InputError(
-                    f"{self.path / name} has been changed since popout wrote it, or is not popout's; move it elsewhere"
+    def _load(self, on_error: OnError) -> JobState:
+        for content in filter(None, (self._found[self.path / name] for name in STATE_FILES)):
+            with suppress(ValueError, KeyError, TypeError, AttributeError):
+                stored = json.loads(content)
+                if (version := stored.pop("version")) > VERSION:
+                    break
+                return JobState(**stored) if version == VERSION else state_from_outputs(self.path, stored)
+        else:
+            state = state_from_outputs(self.path, None)
+            if state.formats:
+                on_error(
+                    InputError(
+                        f"{self.path / STATE_FILES[0]} was damaged, so the job goes on from its concepts and "
+                        "corrections; if it had --tags, --model or --masks, give them again"
+                    )
                 )
+            return state
+        raise InputError(f"{self.path} was written by a newer popout; upgrade, or give another --out")
+
+    def save(self) -> None:
+        """Store the state."""
+        content = self.state.to_bytes()
+        for name in STATE_FILES:
+            write_atomically(self.path / name, content)
+
+    def restore(self) -> None:
+        """Put back the stored state and corrections as this run found them."""
+        for file, content in self._found.items():
+            if content is None:
+                file.unlink(missing_ok=True)
+            elif content != file.read_bytes():
+                write_atomically(file, content)
+
+    def publisher(self, subfolder: str = "") -> Publisher:
+        """Return the publisher of the outputs in this folder, or of those in a `subfolder`."""
+        return Publisher(self.path / subfolder, self.state.written.setdefault(subfolder, {}), self.save)
 
     @contextmanager
-    def publishing(self) -> Iterator[Path]:
-        """A folder to write outputs in. Once all are complete, each takes its old version's place whole."""
-        staged, old = self._work / "staged", self._work / "old"
-        for folder in (staged, old):
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
+    def staging(self) -> Iterator[Path]:
+        """Give an empty folder on the same disk, in which to write files before they take their place."""
+        shutil.rmtree(staged := self.work / "staged", ignore_errors=True)
+        staged.mkdir()
         try:
             yield staged
-            digests = {file.name: _digest(file) for file in staged.iterdir()}
-            self.check(digests)
-            self.remember(**{f"/{name}": [new, *self.memory.get(f"/{name}", [])] for name, new in digests.items()})
-            for name in digests:
-                if (self.path / name).is_dir():
-                    (self.path / name).rename(old / name)
-                (staged / name).replace(self.path / name)
-            self.remember(**{f"/{name}": [new] for name, new in digests.items()})
         finally:
-            for folder in (staged, old):
-                shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(staged, ignore_errors=True)
 
 
 @contextmanager
-def claimed(path: Path) -> Iterator[OutFolder]:
-    """For one run at a time."""
+def claimed(path: Path, on_error: OnError) -> Iterator[OutFolder]:
+    """Lock the folder at `path` for one run. If that run is refused, the folder forgets what it was given."""
     if path.is_file():
         raise InputError(f"{path} is a file; --out names a folder")
-    held = [file.name for file in path.iterdir()] if path.exists() else []
-    if ANNOTATE_WORK not in held and set(held) - {REVIEWED, ".DS_Store"}:
+    existed, work = path.exists(), path / ANNOTATE_WORK
+    new = not work.exists() and not (path / STATE_FILES[1]).exists()
+    if new and existed and {file.name for file in path.iterdir()} - {REVIEWED, *FILE_MANAGER_FILES}:
         raise InputError(f"{path} holds files that `popout annotate` didn't write; give a new or empty folder")
-    (path / ANNOTATE_WORK).mkdir(parents=True, exist_ok=True)
+    work.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(path / ANNOTATE_WORK / "lock", timeout=0).acquire()
+        lock = FileLock(work / "lock", timeout=0).acquire()
     except Timeout:
         raise InputError(f"another `popout annotate` is writing to {path}") from None
-    with lock:
-        yield OutFolder(path.resolve())
-
-
-def _digest(path: Path) -> str:
-    """Of a file, or of all below a folder but what file managers and YOLO's trainers leave there."""
-    digest = hashlib.sha256()
-    for file in sorted(path.rglob("[!.]*")) if path.is_dir() else [path]:
-        if (file.is_symlink() or file.is_file()) and file.suffix not in (".cache", ".npy", ".db"):
-            content = file.readlink() if file.is_symlink() else file_sha256(file)
-            digest.update(os.fsencode(f"{file.relative_to(path)}\0{content}\0"))
-    return digest.hexdigest()
+    try:
+        with lock:
+            out = OutFolder(path.resolve(), on_error)
+            try:
+                yield out
+            except PopoutError:
+                out.restore()
+                raise
+    except PopoutError:
+        if new and not (path / THUMBNAILS).exists():  # No image was done, so there is nothing to go on from.
+            shutil.rmtree(work, ignore_errors=True)
+            if not existed and not any(path.iterdir()):
+                path.rmdir()
+        raise

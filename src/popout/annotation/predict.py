@@ -1,79 +1,82 @@
-"""The costly part of a job, a map over batches of images: the same function here and on a cluster."""
+"""Running the model on a batch of images. This is the costly part of a job, and the same here and on a cluster."""
 
-import hashlib
-import io
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from popout.annotation.image_files import ImageFile, key_of
+from popout.annotation.image_files import ImageFile, file_key
 from popout.annotation.predictions import OBJECT, Predictions
+from popout.annotation.thumbnails import appearance_of, make_thumbnail
+from popout.backbones.precision import choose_precision
 from popout.errors import InputError
 from popout.io.exports.export import Outline
 from popout.io.images import read_image
 from popout.model import Model
 from popout.structures.boxes import Boxes
 from popout.structures.concept import Concept
-from popout.structures.drawing import shrunk
 from popout.structures.raster import Raster
 from popout.structures.result import Result
 from popout.structures.scene import Scene
 
-VERSION = 1  # of findings. Raise it when the same model and concepts would give others.
-FLOOR = 0.01  # the least score of a box that `find` gives
-PROPOSALS = 30
-THUMBNAIL_SIDE, MASK_SIDE = 480, 1600
-BATCH = {"cpu": 2, "cuda": 32}
-
-Outcome = tuple[ImageFile, tuple[bytes, bytes] | InputError]  # its findings and its thumbnail, or its fault
+MIN_SCORE = 0.01  # `find` keeps boxes down to this score, so that any threshold can be applied later.
+PROPOSALS = 30  # The number of boxes that `discover` gives for an image.
+MASK_SIDE = 1600  # Outlines are traced on a saliency map whose longer side has at most this many pixels.
 
 
 @dataclass(frozen=True)
 class PredictionTask:
-    """With no concepts, the model discovers."""
+    """What to predict on each image. With no concepts, the model discovers."""
 
-    source: str | None  # the model, as another machine would load it
+    source: str | None  # The model, as another machine would load it.
     device: str
-    fingerprint: str
+    fingerprint: str  # Of the model's weights.
     concepts: tuple[Concept, ...]
     masks: bool
 
-    @cached_property
-    def key(self) -> str:
-        """Of all that findings depend on. Those with masks serve a job without them too."""
-        concepts = b"".join(concept.to_bytes() for concept in self.concepts)
-        return hashlib.sha256(f"{VERSION} {self.fingerprint}".encode() + concepts).hexdigest()[:16]
+
+@dataclass(frozen=True)
+class Predicted:
+    """What a worker returns for one image."""
+
+    predictions: bytes  # From `Predictions.to_bytes`.
+    thumbnail: bytes
+    precision: str  # The arithmetic that this worker used.
 
 
-def predict_batch(model: Model, task: PredictionTask, pictures: Sequence[ImageFile]) -> list[Outcome]:
-    faults: list[Outcome] = []
+Outcome = tuple[ImageFile, Predicted | InputError]
+
+
+def predict_batch(model: Model, task: PredictionTask, images: Sequence[ImageFile]) -> list[Outcome]:
+    """Return each image with its predictions, or with the error that it caused."""
+    errors: list[Outcome] = []
     readable: list[ImageFile] = []
 
-    def read(picture: ImageFile) -> Raster | None:
+    def read(image: ImageFile) -> Raster | None:
         try:
-            if key_of(content := picture.path.read_bytes()) != picture.key:
-                raise InputError(f"{picture.path} changed during the run; run the command again")
-            raster = read_image(content, str(picture.path), draft=model.manifest.drafts)
+            raster = read_image(image.path, draft=model.manifest.drafts)
+            if file_key(image.path) != image.key:
+                raise InputError(f"{image.path} changed during the run; run the command again")
         except (InputError, OSError) as error:
-            faults.append((picture, InputError(str(error))))
+            errors.append((image, InputError(str(error))))
             return None
-        readable.append(picture)
+        readable.append(image)
         return raster
 
-    seen, start = [], time.perf_counter()
-    for scene in model.encode_many(filter(None, map(read, pictures))):
+    predicted, precision, start = [], str(choose_precision(model.device)), time.perf_counter()
+    for scene in model.encode_many(filter(None, map(read, images))):
         assert isinstance(scene, Scene)
-        shrunk(scene.raster.preview, THUMBNAIL_SIDE).save(thumbnail := io.BytesIO(), "JPEG", quality=70, comment=b"")
-        seen.append((_findings(model, task, scene, start).to_bytes(), thumbnail.getvalue()))
+        thumbnail = make_thumbnail(scene.raster.preview)
+        predictions = replace(_predict(model, task, scene, start), appearance=appearance_of(thumbnail))
+        predicted.append(Predicted(predictions.to_bytes(), thumbnail, precision))
         start = time.perf_counter()
-    return [*zip(readable, seen, strict=True), *faults]
+    return [*zip(readable, predicted, strict=True), *errors]
 
 
-def _findings(model: Model, task: PredictionTask, scene: Scene, start: float) -> Predictions:
-    results = dict(zip([one.name for one in task.concepts], model.find_each(scene, task.concepts, FLOOR), strict=True))
+def _predict(model: Model, task: PredictionTask, scene: Scene, start: float) -> Predictions:
+    names = [concept.name for concept in task.concepts]
+    results = dict(zip(names, model.find_each(scene, task.concepts, MIN_SCORE), strict=True))
     results = results or {OBJECT: model.discover(scene, PROPOSALS, 0)}
     boxes = Boxes.join([found.boxes for found in results.values()])
     labels = np.array([name for name, found in results.items() for _ in found.boxes], object)
@@ -83,7 +86,7 @@ def _findings(model: Model, task: PredictionTask, scene: Scene, start: float) ->
 
 
 def _outlines(found: Result) -> list[Outline]:
-    """In each box, the largest region at half the box's peak or more. Empty if there is none."""
+    """Outline the largest region in each box whose saliency is over half the box's peak. With none, give []."""
     import cv2
 
     if not len(found.boxes):

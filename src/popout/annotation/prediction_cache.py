@@ -1,85 +1,75 @@
-"""A task's findings on disk: one file an image, written whole, so that a job can stop anywhere and go on."""
+"""The cache of a job's predictions. Each image is stored as it is done, so a job can stop anywhere and go on."""
 
-from collections import Counter
-from collections.abc import Callable, Generator
-from contextlib import closing
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Iterable
 from pathlib import Path
-from statistics import fmean
 
-from popout.annotation.image_files import ImageFile, random_sample
-from popout.annotation.out_folder import OutFolder
-from popout.annotation.predict import Outcome, PredictionTask
+from popout.annotation.predict import Predicted, PredictionTask
 from popout.annotation.predictions import Predictions
-from popout.annotation.summary import Estimate
-from popout.errors import InputError, OnError
-from popout.io.folders import ANNOTATE_WORK, THUMBNAILS
-from popout.io.progress import track
+from popout.annotation.thumbnails import Thumbnails
+from popout.store.cache import Store
 from popout.structures.saving import write_atomically
 
-SAMPLE = 2000  # images that the folder's statistics come from
-TAG_SAMPLE = 50  # and as many for each tag, however rare
 
-
-@dataclass(frozen=True)
 class PredictionCache:
-    place: OutFolder
-    task: PredictionTask
+    """The predictions and thumbnails for one task, by image key.
 
-    def _file(self, key: str) -> Path:
-        """Findings with masks are kept apart, and serve both kinds of job."""
-        masked, plain = (
-            self.place.path / ANNOTATE_WORK / f"{self.task.key}{kind}" / key[:2] / key for kind in ("-masks", "")
-        )
-        return masked if self.task.masks or masked.exists() else plain
+    A cluster's workers may differ in their arithmetic, so there is a store for each precision. The cache reads those
+    of the given `precisions`, and of any other that it is given predictions in.
+    """
 
-    def _thumbnail(self, key: str) -> Path:
-        return self.place.path / THUMBNAILS / f"{key}.jpg"
+    def __init__(self, work: Path, thumbnails: Thumbnails, task: PredictionTask, precisions: Iterable[str]) -> None:
+        self._root, self._thumbnails, self._task = work / "predictions", thumbnails, task
+        self._concepts = [hashlib.sha256(concept.to_bytes()).hexdigest() for concept in task.concepts]
+        self._stores: dict[str, Store] = {}
+        self._entries: dict[str, tuple[Store, str] | None] = {}  # Each image's store and appearance, once checked.
+        for precision in precisions:
+            self._store(precision)
 
-    def has(self, key: str) -> bool:
-        return self._file(key).exists() and self._thumbnail(key).exists()
+    @property
+    def precisions(self) -> list[str]:
+        """The precisions whose predictions the cache reads."""
+        return list(self._stores)
+
+    def __contains__(self, key: str) -> bool:
+        """Whether the image has intact predictions, with outlines if the task needs them, and an intact thumbnail."""
+        if key not in self._entries:
+            self._entries[key] = next(filter(None, (self._check(store, key) for store in self._stores.values())), None)
+        return self._entries[key] is not None
 
     def read(self, key: str) -> Predictions:
-        return Predictions.from_bytes(self._file(key).read_bytes())
+        """Return the predictions of an image that is in the cache."""
+        return Predictions.from_bytes(self._entry(key)[0].read(key) or b"")
 
-    def do(
-        self,
-        pictures: list[ImageFile],
-        run: Callable[[list[ImageFile]], Generator[Outcome, None, None]],
-        on_fault: OnError,
-    ) -> int:
-        """Store the findings that are missing, each as it comes, and return their number."""
-        missing, failed = {picture.key: picture for picture in pictures if not self.has(picture.key)}, set()
-        if not missing:
-            return 0
-        with closing(run(list(missing.values()))) as seen:
-            for picture, outcome in track(seen, "Images", len(missing)):
-                if isinstance(outcome, InputError):
-                    failed.add(picture.key)
-                    on_fault(outcome)
-                else:
-                    write_atomically(self._thumbnail(picture.key), outcome[1])
-                    write_atomically(self._file(picture.key), outcome[0])
-        for copy in (picture for picture in pictures if picture.key in failed and picture != missing[picture.key]):
-            on_fault(InputError(f"{copy.path} has the same bytes as {missing[copy.key].path}, and is left out too"))
-        return len(missing) - len(failed)
+    def appearance(self, key: str) -> str:
+        """Return the hash of the thumbnail of an image that is in the cache."""
+        return self._entry(key)[1]
 
-    def sample(self, done: list[ImageFile], tags: dict[str, list[str]], save: bool) -> list[str]:
-        """The keys that the first whole run drew, so that new images change no label of the old ones."""
-        kept = {key for key in self.place.memory.get("sample", []) if self.has(key) and (key in tags or not tags)}
-        keys = set(kept) or {picture.key for picture in random_sample(done, SAMPLE)}
-        known, counts = {tag for key in kept for tag in tags.get(key, [])}, Counter[str]()
-        for key in sorted({picture.key for picture in done} & tags.keys()):
-            if any(tag not in known and counts[tag] < TAG_SAMPLE for tag in tags[key]):
-                keys.add(key)
-                counts.update(tags[key])
-        if save:
-            self.place.remember(sample=sorted(keys))
-        return sorted(keys)
+    def size(self, key: str) -> int:
+        """Return the bytes of disk that an image's predictions and thumbnail take."""
+        return sum(file.stat().st_size for file in (self._entry(key)[0].path(key), self._thumbnails.path(key)))
 
-    def estimate(self, done: list[ImageFile], pictures: list[ImageFile], written: int) -> Estimate:
-        """From those of the `pictures` that are `done`, whose labels took `written` bytes."""
-        left = len({picture.key for picture in pictures if not self.has(picture.key)})
-        kept = sum(file.stat().st_size for p in done for file in (self._file(p.key), self._thumbnail(p.key)))
-        seconds = fmean(self.read(picture.key).seconds for picture in done)
-        return Estimate(len(pictures), left * seconds, round((kept + written) * len(pictures) / len(done)))
+    def write(self, key: str, predicted: Predicted) -> None:
+        """Store what a worker returned for an image."""
+        write_atomically(self._thumbnails.path(key), predicted.thumbnail)
+        self._store(predicted.precision).write(key, predicted.predictions)
+        self._entries.pop(key, None)
+
+    def _store(self, precision: str) -> Store:
+        if precision not in self._stores:
+            self._stores[precision] = Store.for_computation(
+                self._root, self._task.fingerprint, precision, self._concepts
+            )
+        return self._stores[precision]
+
+    def _check(self, store: Store, key: str) -> tuple[Store, str] | None:
+        if (content := store.read(key)) is None:
+            return None
+        found = Predictions.from_bytes(content)
+        complete = found.outlines is not None or not self._task.masks
+        return (store, found.appearance) if complete and self._thumbnails.appearance(key) == found.appearance else None
+
+    def _entry(self, key: str) -> tuple[Store, str]:
+        if key not in self or not (entry := self._entries[key]):
+            raise KeyError(key)
+        return entry

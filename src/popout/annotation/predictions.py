@@ -23,6 +23,7 @@ class Predictions:
     scores: np.ndarray  # (N,), from 0 to 1
     descriptions: np.ndarray  # (N, D), from `Model.describe`
     outlines: list[Outline] | None  # None unless masks were asked for.
+    appearance: str = ""  # The hash of the image's thumbnail.
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -47,7 +48,7 @@ class Predictions:
 
     def to_bytes(self) -> bytes:
         """Serialise as safetensors, with the descriptions in half precision."""
-        text = json.dumps([self.size, self.seconds, self.labels.tolist(), self.outlines]).encode()
+        text = json.dumps([self.size, self.seconds, self.labels.tolist(), self.outlines, self.appearance]).encode()
         arrays = {"xyxy": self.xyxy, "scores": self.scores, "descriptions": self.descriptions.astype(np.float16)}
         return save(arrays | {"text": np.frombuffer(text, np.uint8)})
 
@@ -55,11 +56,9 @@ class Predictions:
     def from_bytes(cls, content: bytes) -> "Predictions":
         """Read what `to_bytes` wrote."""
         arrays = load(content)
-        (width, height), seconds, labels, outlines = json.loads(arrays["text"].tobytes())
-        described = arrays["descriptions"].astype(np.float32)
-        return cls(
-            (width, height), seconds, np.array(labels, object), arrays["xyxy"], arrays["scores"], described, outlines
-        )
+        (width, height), seconds, labels, outlines, appearance = json.loads(arrays["text"].tobytes())
+        boxes = np.array(labels, object), arrays["xyxy"], arrays["scores"], arrays["descriptions"].astype(np.float32)
+        return cls((width, height), seconds, *boxes, outlines, appearance)
 
 
 def unit(descriptions: np.ndarray, centre: np.ndarray) -> np.ndarray:

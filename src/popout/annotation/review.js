@@ -54,7 +54,7 @@ function rectangle([x0, y0, x1, y1], kind) {
 function picture(card, large) {
   const { key, original, width, height } = card.image;
   const answer = answerTo(card);
-  const layers = [`thumbnails/${key}.jpg`, ...(large ? [original] : [])].map((href) => {
+  const layers = [`${facts.thumbnails}/${key}.jpg`, ...(large ? [original] : [])].map((href) => {
     const layer = element("image", { href, width, height, preserveAspectRatio: "none" });
     layer.onerror = () => layer.remove(); // the original has moved, or is of a kind that browsers can't show
     return layer;

@@ -22,7 +22,7 @@ class Estimate:
 class Summary:
     """What a run of `annotate` did. It prints as a table."""
 
-    out: Path
+    out: Path  # The folder that holds the labels and the review page.
     source: Path | None = None  # The examples or tags.
     images: int = 0  # Images that were labelled.
     encoded: int = 0  # Images that the model ran on in this run.
@@ -33,6 +33,7 @@ class Summary:
     confirmed: Counter[str] = field(default_factory=Counter)  # Boxes that the user drew or confirmed, by class.
     faults: list[str] = field(default_factory=list)  # An error message for each input that was left out.
     estimate: Estimate | None = None  # Only after a run with `sample`.
+    notes: list[str] = field(default_factory=list)  # What else the user should know about this run.
 
     def add(self, image: LabelledImage) -> None:
         """Count one more image and its boxes."""
@@ -49,9 +50,10 @@ class Summary:
         ]
         lines = [f"{name:<{width}}  {boxes:>7}  {images:>7}  {sure:>9}" for name, boxes, images, sure in rows]
         counts = {"Images": self.images, "with no box": self.empty, "newly encoded": self.encoded}
-        counts |= {name: n for name, n in (("left out as untagged", self.untagged), ("faults", len(self.faults))) if n}
+        counts |= {name: n for name, n in (("left out as untagged", self.untagged), ("errors", len(self.faults))) if n}
         lines.append(", ".join(f"{name}: {count}" for name, count in counts.items()))
         lines += [f"Labelled by {printable(self.source)}"] * bool(self.source)
+        lines += map(printable, self.notes)
         if whole := self.estimate:
             time = timedelta(seconds=round(whole.seconds))
             lines.append(f"All {whole.images} images: about {time} more, and {whole.disk / 1e6:.1f} MB of disk")

@@ -1,50 +1,78 @@
-"""Running a task on images: in this process, or on a Dask cluster."""
+"""Running a prediction task on images: in this process, or on a Dask cluster."""
 
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
 from popout.annotation.image_files import ImageFile
-from popout.annotation.predict import BATCH, Outcome, PredictionTask, predict_batch
+from popout.annotation.predict import Outcome, PredictionTask, predict_batch
+from popout.backbones.precision import choose_device, choose_precision
 from popout.errors import InputError, ModelError, PopoutError
 from popout.model import Model, load
 
+LOCAL_BATCH = {"cpu": 2, "cuda": 32}  # Images, by the type of device.
 CLUSTER_BATCH = 4
-AHEAD = 256  # batches that the cluster holds at a time, so that memory stays flat
-PATIENCE = 30  # seconds, for the scheduler and for its first worker
+MAX_PENDING = 256  # The cluster holds at most this many batches at a time, so that memory stays flat.
+TIMEOUT = 30  # Seconds to wait for the scheduler, and for its first worker.
 
 _loading = threading.Lock()
 
 
-def in_process(task: PredictionTask, folder: Path, pictures: list[ImageFile]) -> Generator[Outcome, None, None]:
-    model = load(folder, task.device)
-    for batch in _batches(pictures, BATCH[model.device.type]):
-        yield from predict_batch(model, task, batch)
+@dataclass(frozen=True)
+class Workers:
+    """Where a task runs."""
+
+    precisions: list[str]  # Of the workers' arithmetic.
+    predict: Callable[[list[ImageFile]], Generator[Outcome, None, None]]  # It yields the images in any order.
 
 
-def on_cluster(task: PredictionTask, scheduler: str, pictures: list[ImageFile]) -> Generator[Outcome, None, None]:
-    """In any order. Workers read the images at the same paths, and write nothing."""
+def precision_on(device: str) -> str:
+    """Return the name of the precision that this machine uses on `device`."""
+    return str(choose_precision(choose_device(device)))
+
+
+@contextmanager
+def in_process(task: PredictionTask, folder: Path) -> Iterator[Workers]:
+    """Run the task in this process. The model in `folder` is loaded only if there are images to predict."""
+
+    def predict(images: list[ImageFile]) -> Generator[Outcome, None, None]:
+        model = load(folder, task.device)
+        for batch in _batches(images, LOCAL_BATCH[model.device.type]):
+            yield from predict_batch(model, task, batch)
+
+    yield Workers([precision_on(task.device)], predict)
+
+
+@contextmanager
+def on_cluster(task: PredictionTask, scheduler: str) -> Iterator[Workers]:
+    """Run the task on the Dask cluster at `scheduler`. Workers read the images at the same paths, and write nothing."""
     try:
         import distributed
     except ImportError:
         raise PopoutError("--scheduler needs Dask; install popout with its `cluster` extra") from None
     try:
-        client = distributed.Client(scheduler, timeout=PATIENCE, set_as_default=False)
+        client = distributed.Client(scheduler, timeout=TIMEOUT, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"there is no Dask scheduler at {scheduler}: {error}") from None
+
+    def predict(images: list[ImageFile]) -> Generator[Outcome, None, None]:
+        # The task is shared as a result, not as scattered data, so the scheduler can make it again if its worker dies.
+        shared = client.submit(_Sealed(task), pure=False)
+        batches = _batches(images, CLUSTER_BATCH)
+        futures = (client.submit(_on_worker, shared, _Sealed(batch), pure=False) for batch in batches)
+        running = distributed.as_completed(list(islice(futures, MAX_PENDING)), loop=client.loop)
+        for future in running:
+            yield from future.result()
+            running.update(list(islice(futures, 1)))
+
     with client:
         try:
-            client.wait_for_workers(1, PATIENCE)
-            # The result of a task, not scattered data: the scheduler can make it again if its worker dies.
-            shared = client.submit(_Sealed(task), pure=False)
-            batches = _batches(pictures, CLUSTER_BATCH)
-            futures = (client.submit(_on_worker, shared, _Sealed(batch), pure=False) for batch in batches)
-            running = distributed.as_completed(list(islice(futures, AHEAD)), loop=client.loop)
-            for future in running:
-                yield from future.result()
-                running.update(list(islice(futures, 1)))
+            client.wait_for_workers(1, TIMEOUT)
+            yield Workers(sorted(set(client.run(precision_on, task.device).values())), predict)
         except (distributed.KilledWorker, distributed.client.FutureCancelledError, TimeoutError) as error:
             raise PopoutError(
                 f"the cluster at {scheduler} failed; the same command goes on from here: {error}"
@@ -52,7 +80,7 @@ def on_cluster(task: PredictionTask, scheduler: str, pictures: list[ImageFile]) 
 
 
 class _Sealed:
-    """Dask takes dataclasses among a task's arguments apart. It leaves this alone."""
+    """A wrapper for an argument of a Dask task. Dask takes dataclasses apart, but leaves this alone."""
 
     def __init__(self, value: PredictionTask | list[ImageFile]) -> None:
         self.value = value
@@ -61,11 +89,11 @@ class _Sealed:
         return self.value
 
 
-def _on_worker(task: PredictionTask, pictures: _Sealed) -> list[Outcome]:
+def _on_worker(task: PredictionTask, images: _Sealed) -> list[Outcome]:
     with _loading:
         model = _model(task.source, task.device, task.fingerprint)
-    assert isinstance(pictures.value, list)
-    return predict_batch(model, task, pictures.value)
+    assert isinstance(images.value, list)
+    return predict_batch(model, task, images.value)
 
 
 @lru_cache(1)
@@ -76,5 +104,5 @@ def _model(source: str | None, device: str, fingerprint: str) -> Model:
     return model
 
 
-def _batches(pictures: list[ImageFile], size: int) -> Iterator[list[ImageFile]]:
-    return (pictures[start : start + size] for start in range(0, len(pictures), size))
+def _batches(images: list[ImageFile], size: int) -> Iterator[list[ImageFile]]:
+    return (images[start : start + size] for start in range(0, len(images), size))

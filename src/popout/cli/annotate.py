@@ -12,17 +12,18 @@ from popout.io.terminal import print_error
 
 
 def annotate(
-    folder: Annotated[Path, Argument(metavar="FOLDER", show_default=False)],
-    out: Annotated[Path, Option(metavar="DIR", help="For the labels, the review page and the work done so far.")],
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="The images to label.", show_default=False)],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the data set, the review page and the cache.")],
     examples: Annotated[
-        Path | None, Option(metavar="PATH", help="A folder of crops for each class, or boxes as COCO, VOC or YOLO.")
+        Path | None, Option(metavar="PATH", help="A folder of crops for each class, or a labelling tool's boxes.")
     ] = None,
     tags: Annotated[Path | None, Option(metavar="FILE", help="A CSV with the columns image and label.")] = None,
-    review: Annotated[Path | None, Option(metavar="FILE", help="Answers saved from review.html.")] = None,
-    format: Annotated[str, Option(help="coco, voc or yolo.")] = "coco",
-    threshold: Annotated[float, Option(help="The least score of a box.")] = 0.5,
-    masks: Annotated[bool, Option("--masks", help="Add each box's outline to the COCO file.")] = False,
-    rounds: Annotated[int, Option(help="Of training on --tags; 0 keeps the first boxes.")] = 3,
+    review: Annotated[Path | None, Option(metavar="FILE", help="Corrections saved from review.html.")] = None,
+    format: Annotated[str | None, Option(help="coco (at first), voc or yolo.")] = None,
+    threshold: Annotated[float | None, Option(help="The lowest score of an exported box; at first 0.5.")] = None,
+    masks: Annotated[bool | None, Option(help="Add each object's outline to the COCO file.")] = None,
+    links: Annotated[bool | None, Option(help="Link to your images in place of copying them.")] = None,
+    rounds: Annotated[int | None, Option(help="Rounds of training on --tags; at first 3.")] = None,
     sample: Annotated[int | None, Option(metavar="N", help="Try N random images, and estimate the whole job.")] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster to run on.")] = None,
     source: Source = None,
@@ -30,9 +31,12 @@ def annotate(
 ) -> None:
     """Label a folder for training a detector: from examples, from tags or from nothing.
 
+    DIR remembers the examples or tags, the model and the export's options, so a later run names only what changes.
+
     \b
     Example:
       popout annotate photos/ --examples examples/ --out labels/ --format yolo
+      popout annotate photos/ --out labels/ --review answers.json
     """
     check_annotate_options(examples, tags, format, threshold, masks, rounds, sample)
     from popout.annotation import job
@@ -46,6 +50,7 @@ def annotate(
         format=format,
         threshold=threshold,
         masks=masks,
+        links=links,
         rounds=rounds,
         sample=sample,
         scheduler=scheduler,

@@ -22,14 +22,15 @@ def check_options(threshold: object = 0.5, top: object = 10, sampling: object = 
 def check_annotate_options(
     examples: object, tags: object, format: object, threshold: object, masks: object, rounds: object, sample: object
 ) -> None:
-    check_options(threshold)
+    """Raise InputError unless the options of `annotate` are valid. None stands for an option that was not given."""
+    check_options(0.5 if threshold is None else threshold)
     if examples and tags:
         raise InputError("give --examples or --tags, not both")
-    if format not in FORMATS:
+    if format not in (None, *FORMATS):
         raise InputError(f"format must be {', '.join(FORMATS)}, not {format!r}")
-    if masks and format != "coco":
+    if masks and format not in (None, "coco"):
         raise InputError("only --format coco has a place for masks")
-    if not isinstance(rounds, Integral) or not 0 <= int(rounds) <= MAX_ROUNDS:
+    if rounds is not None and (not isinstance(rounds, Integral) or not 0 <= int(rounds) <= MAX_ROUNDS):
         raise InputError(f"rounds must be a whole number from 0 to {MAX_ROUNDS}, not {rounds!r}")
     if sample is not None and (not isinstance(sample, Integral) or int(sample) < 1):
         raise InputError(f"sample must be a whole number of images, 1 or more, not {sample!r}")

@@ -6,11 +6,15 @@ from typing import Any
 
 from popout.io.exports.export import Export, Label
 
+IMAGES = "coco_images"  # Not `images`: a YOLO trainer would take a `train` folder in there for its own.
+
 
 def write_coco(export: Export) -> None:
-    """`annotations.json`, a line at a time. File names are paths below the user's folder."""
-    numbers = {name: number for number, name in enumerate(export.names, 1)}
-    notes = ((number, label) for number, image in enumerate(export.images(), 1) for label in image.labels)
+    """Write `annotations.json` and the images. Each `file_name` is a path below both the user's folder and IMAGES."""
+    for image in export.images():
+        export.add_image(image, f"{IMAGES}/{image.name.removesuffix(image.path.suffix)}", image.path.suffix)
+    numbers = export.class_numbers["coco"]
+    annotations = ((number, label) for number, image in enumerate(export.images(), 1) for label in image.labels)
     lists: dict[str, Iterable[dict[str, Any]]] = {
         "licenses": [{"id": 1, "name": "Unknown", "url": ""}],
         "categories": [{"id": number, "name": name, "supercategory": ""} for name, number in numbers.items()],
@@ -20,7 +24,7 @@ def write_coco(export: Export) -> None:
         ),
         "annotations": (
             {"id": number, "image_id": image, "category_id": numbers[label.name], **_shape(label, export.masks)}
-            for number, (image, label) in enumerate(notes, 1)
+            for number, (image, label) in enumerate(annotations, 1)
         ),
     }
     with (export.folder / "annotations.json").open("w", encoding="utf-8") as file:
@@ -33,6 +37,7 @@ def write_coco(export: Export) -> None:
 
 
 def _shape(label: Label, masks: bool) -> dict[str, Any]:
+    """Return an annotation's geometry and score. A box with no outline is its own polygon."""
     x0, y0, x1, y1 = (round(value, 2) for value in label.xyxy)
     outline = (label.outline if masks else None) or [x0, y0, x1, y0, x1, y1, x0, y1]
     xs, ys = outline[::2], outline[1::2]
@@ -42,5 +47,5 @@ def _shape(label: Label, masks: bool) -> dict[str, Any]:
         "area": round(area, 2),
         "iscrowd": 0,
         "score": round(label.score, 4),
-        **({"segmentation": [outline]} if masks else {}),  # CVAT and Label Studio stumble on an empty one
+        **({"segmentation": [outline]} if masks else {}),  # CVAT and Label Studio fail on an empty one.
     }

@@ -1,69 +1,97 @@
-"""What every label writer takes, and what they share."""
+"""The data set that every label writer takes, and the placing of its images."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from popout.io.exports.classes import ClassNumbers
+from popout.io.exports.images import SUFFIXES, convert, format_for, plain_format, trainer_suffix
 from popout.io.labels.entry import Box
 from popout.io.terminal import printable
 
-VAL_SHARE = 0.2
-LONGEST_STEM = 200  # bytes
+LONGEST_STEM = 200  # In bytes.
 
-Outline = list[float]  # a polygon, x and y by turns
+Outline = list[float]  # A polygon in pixels, as x0, y0, x1, y1 and so on.
 
 
 @dataclass(frozen=True)
 class Label:
+    """One object: its class, its box in pixels of the upright image, and a score from 0 to 1."""
+
     name: str
     xyxy: Box
     score: float
     outline: Outline | None = None
-    confirmed: bool = False  # by a person
+    confirmed: bool = False  # The user drew or confirmed it.
 
 
 @dataclass(frozen=True)
 class LabelledImage:
-    path: Path  # absolute
-    name: str  # its path below the user's folder
-    key: str  # of its bytes
-    size: tuple[int, int]  # upright
+    """One of the user's images, with its labels."""
+
+    path: Path  # Absolute.
+    name: str  # Its path below the user's folder.
+    key: str  # The hash of its bytes.
+    size: tuple[int, int]  # The upright width and height.
     labels: list[Label]
+    split: str = "train"
+    appearance: str = ""  # A hash that changes if popout comes to read the same bytes as other pixels.
 
     def above(self, threshold: float) -> "LabelledImage":
+        """Return a copy with only the labels that score `threshold` or more."""
         return replace(self, labels=[label for label in self.labels if label.score >= threshold])
 
 
 @dataclass(frozen=True)
 class Export:
-    folder: Path  # to write in
-    home: Path  # where its contents will lie, which links must allow for
-    images: Callable[[], Iterator[LabelledImage]]  # read afresh, so that none is kept in memory
-    names: list[str]
-    masks: bool
+    """A data set to write. Writers put files in `folder`, and the caller then moves them to `home`."""
 
-    def placed(self) -> Iterator[tuple[LabelledImage, str, str]]:
-        """Each image with a stem of its own and a split. Content picks the split, so adding images moves none.
+    folder: Path
+    home: Path
+    images: Callable[[], Iterator[LabelledImage]]  # Each call reads them again, so none is kept in memory.
+    class_numbers: ClassNumbers
+    masks: bool = False
+    links: bool = False  # Link to the user's files in place of copying them, where they need no conversion.
+    # What each image file was made from, by its path: for those already in `home`, and for those of this export.
+    earlier_sources: Mapping[str, str] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
 
-        Only if a split would be empty does one image change sides.
-        """
-        keys = sorted({image.key for image in self.images()})
-        last = f"{round(VAL_SHARE * 16**8):08x}"
-        last = min(max(last, keys[0]), keys[-2]) if len(keys) > 1 else ""
+    def with_stems(self) -> Iterator[tuple[LabelledImage, str]]:
+        """Yield each image with a distinct file stem, for the formats that keep all images in one folder."""
         stems = file_stems(image.name.rpartition(".")[0] for image in self.images())
-        for image, stem in zip(self.images(), stems, strict=True):
-            yield image, stem, "val" if image.key <= last else "train"
+        return zip(self.images(), stems, strict=True)
 
-    def link(self, image: LabelledImage, place: str) -> None:
-        """Relative, so that the user's folder and this one can move together."""
-        (self.folder / place).parent.mkdir(parents=True, exist_ok=True)
-        (self.folder / place).symlink_to(os.path.relpath(image.path, (self.home / place).parent))
+    def add_image(self, image: LabelledImage, stem: str, suffix: str | None = None) -> str:
+        """Put the image at the path `stem` + `suffix`, unless an earlier export did, and return the suffix.
+
+        By default the suffix is one that trainers read.
+        """
+        # A link is relative, so that the user's folder and this one can move together.
+        link = os.path.relpath(image.path, (self.home / stem).parent) if self.links else ""
+        source = f"{image.key} {image.appearance} {link}"
+        for known in [suffix] if suffix else [usual for usual, *_ in SUFFIXES.values()]:
+            if self.earlier_sources.get(stem + known) == source and (self.home / (stem + known)).exists():
+                self.sources[stem + known] = source
+                return known
+        plain = plain_format(image.path)
+        suffix = suffix or trainer_suffix(image.path, plain)
+        target = self.folder / (stem + suffix)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if plain != format_for(target):
+            convert(image.path, target)
+        elif link:
+            target.symlink_to(link)
+        else:
+            shutil.copyfile(image.path, target)
+        self.sources[stem + suffix] = source
+        return suffix
 
 
 def file_stems(names: Iterable[str]) -> Iterator[str]:
-    """A different file name for each, as near to it as every file system allows."""
+    """Yield a distinct file stem for each name, as close to it as every file system allows."""
     taken: dict[str, int] = {}
     for name in names:
         plain = re.sub(r'[\\/:*?"<>|]|^[. ]|[. ]$', "_", printable(name)).encode()[-LONGEST_STEM:]

@@ -1,0 +1,74 @@
+"""The choices that must hold from run to run: the sample for statistics, the splits and the class numbers."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+import numpy as np
+from PIL import Image
+
+from popout.annotation.examples import Examples
+from popout.annotation.image_files import ImageFile, random_sample
+from popout.annotation.prediction_cache import PredictionCache
+from popout.annotation.state import JobState
+from popout.annotation.thumbnails import Thumbnails
+from popout.data import splits
+from popout.io.exports.classes import ClassNumbers, from_user, with_classes
+
+SAMPLE = 2000  # The folder's statistics come from at most this many images.
+TAG_SAMPLE = 50  # They also come from this many images of each tag, however rare the tag is.
+VAL_SHARE = 0.2
+
+
+def statistics_sample(
+    earlier: list[str], images: list[ImageFile], tags: Mapping[str, list[str]], cached: PredictionCache
+) -> list[str]:
+    """Return the keys of the images that the folder's statistics come from.
+
+    They are the `earlier` ones wherever those are still `cached`, so that new images change no label of the old ones.
+    """
+    kept = {key for key in earlier if key in cached and (key in tags or not tags)}
+    keys = set(kept) or {image.key for image in random_sample(images, SAMPLE)}
+    known, counts = {tag for key in kept for tag in tags.get(key, [])}, Counter[str]()
+    for key in sorted({image.key for image in images} & tags.keys()):
+        if any(tag not in known and counts[tag] < TAG_SAMPLE for tag in tags[key]):
+            keys.add(key)
+            counts.update(tags[key])
+    return sorted(keys)
+
+
+def assign_splits(earlier: dict[str, str], appearances: Mapping[str, str], thumbnails: Thumbnails) -> dict[str, str]:
+    """Return "train" or "val" by key and by appearance, given each image's appearance by its key.
+
+    Near-duplicates share a split. An image keeps its `earlier` split, unless it is in "val" and turns out to have a
+    near-duplicate in "train": then it moves there too, so that no model is validated on what it has seen.
+    """
+    sides = {look: side for key, look in appearances.items() if (side := earlier.get(look) or earlier.get(key))}
+    if not earlier.keys() >= set(appearances.values()):
+        keys = {look: key for key, look in appearances.items()}
+        vectors = np.empty((len(keys), splits.THUMBNAIL**2), np.float32)
+        for vector, key in zip(vectors, keys.values(), strict=True):
+            with Image.open(thumbnails.path(key)) as image:
+                image.draft("L", (4 * splits.THUMBNAIL,) * 2)
+                vector[:] = splits.thumbnail(image)
+        drawn = splits.draw(vectors, list(keys), VAL_SHARE, sides)
+        training = {look: side for look, side in drawn.items() if side == "train"}
+        if not training:  # All the images are near-duplicates of each other.
+            drawn = dict.fromkeys(keys, "train")
+        elif sides:  # With a share of 1, every group of near-duplicates that has no training image goes to "val".
+            drawn = splits.draw(vectors, list(keys), 1, training)
+        sides = drawn
+    return earlier | sides | {key: sides[look] for key, look in appearances.items()}
+
+
+def number_classes(state: JobState, examples: Examples, names: Collection[str], supervised: bool) -> ClassNumbers:
+    """Return the numbers of the earlier exports' classes, with the new ones among `names` added at the end.
+
+    The examples' own numbers take over when they are new or have changed. A job that is `supervised` by examples or
+    tags that share no class with the earlier exports starts afresh.
+    """
+    earlier = state.class_numbers.get("yolo", {})
+    if examples.class_numbers and state.user_class_numbers not in (None, examples.class_numbers):
+        own = from_user(examples.class_numbers, examples.class_numbers_format)
+        return with_classes(own, [*(name for name in earlier if name in names), *sorted(names)])
+    afresh = supervised and earlier.keys().isdisjoint(names)
+    return with_classes({} if afresh else state.class_numbers, [*sorted(names), *examples.class_numbers])
