@@ -15,7 +15,7 @@ stages:
     cmd: ${run}.ingest
     params: [ingest]
     deps: ["${ingest.folder}", "${ingest.corpus}", pipelines/ingest.py, pipelines/settings.py, pipelines/stage.py, src/popout]
-    outs: [data/ingested.json, data/intake.json, data/splits: {persist: true}]
+    outs: [data/ingested.json, data/intake.json, data/unpacked, data/splits: {persist: true}]
 
   validate:
     cmd: ${run}.validate

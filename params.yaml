@@ -7,16 +7,16 @@ sample:
   images: 80
 
 ingest:
-  folder: data/sample  # COCO, VOC or YOLO; a folder without labels builds the discovery half alone
+  folder: data/sample  # or a zip; see docs/labels.md. Images without labels build the discovery half alone
   corpus: data/corpus  # more unlabelled images for discovery
-  format: auto         # or coco, voc, yolo, none
+  format: auto         # or none, or a format of docs/labels.md, such as coco
   name: auto           # the DATASET of popout-DATASET-METHOD; auto takes the folder's name
   keep_splits: true    # false pools the given train and val splits, and draws val anew
   val_share: 0.2       # where no val split is kept
-  held_out: []         # classes that training skips, and evaluation reports as unseen
+  held_out: []         # classes that training skips, and evaluation reports apart
 
 validate:
-  max_fault_share: 0.02  # faulty files and boxes are left out; more than this share fails the gate
+  max_fault_share: 0.02  # files and boxes with errors are left out; more than this share stops the pipeline
 
 start:
   weights: bundled  # or none, to train from nothing
@@ -90,4 +90,4 @@ evaluate:
   sets: 2          # of exemplars, for each class
   max_images: 400  # of each split and benchmark
   benchmarks: data/benchmarks  # each labelled folder in it gets the papers' tables; they decide nothing
-  synonyms: []     # benchmarks' classes that training knows by another name, and so are not unseen
+  synonyms: []     # classes that the model was trained on under another name, and so are not unseen

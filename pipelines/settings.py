@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from popout.errors import InputError
+from popout.io.labels.detection import FORMATS
 from popout.papers.constants import Constants
 from popout.training.he.schedule import Schedule
 
@@ -34,7 +35,7 @@ class Sample(Section):
 class Ingest(Section):
     folder: Path
     corpus: Path
-    format: Literal["auto", "coco", "voc", "yolo", "none"]
+    format: Literal["auto", "none", *FORMATS]  # type: ignore[valid-type]
     name: str
     keep_splits: bool
     held_out: list[str]

@@ -1,4 +1,4 @@
-"""The gate: every later stage reads the copy of the data set that only a pass here writes."""
+"""Validate the data set. Every later stage reads the copy of it that this stage writes only if it passes."""
 
 import json
 
@@ -11,7 +11,23 @@ from popout.io.terminal import printable
 from popout.structures.saving import write_atomically
 
 REPORT = DATA / "gate.txt"
-SHOWN = 5  # files under each heading
+SHOWN = 5  # The terminal shows this many files under each heading.
+
+
+def main(settings: Settings) -> None:
+    """Write the full report, print its start, and raise an InputError if the data set fails."""
+    dataset = Dataset.load(DATA / "ingested.json")
+    report = IngestReport(**json.loads((DATA / "intake.json").read_bytes()))
+    result = check(dataset, report, settings.gate.max_fault_share)
+    counts = [f"{name}: {count}" for name, count in result.counts.items()]
+    title = f"The data set {dataset.name} {'failed' if result.failures else 'passed'} validation"
+    whole = [title, "", *counts, "", *_lines(result.failures, "FAILED: "), *_lines(result.warnings, ""), ""]
+    write_atomically(REPORT, "\n".join(whole).encode())
+    print(", ".join(counts), *_lines(result.warnings, "", SHOWN), sep="\n", flush=True)
+    if result.failures:
+        raise InputError("\n".join([f"{title}; {REPORT} lists every error.", *_lines(result.failures, "", SHOWN)]))
+    write_json(METRICS / "data.json", result.counts)
+    dataset.save(DATASET)
 
 
 def _lines(sections: dict[str, list[str]], prefix: str, most: int | None = None) -> list[str]:
@@ -21,23 +37,6 @@ def _lines(sections: dict[str, list[str]], prefix: str, most: int | None = None)
         lines += [f"{prefix}{heading}", *(f"  {item}" for item in shown)]
         lines += [f"  ... and {len(items) - len(shown)} more"] * (len(items) > len(shown))
     return [printable(line) for line in lines]
-
-
-def main(settings: Settings) -> None:
-    dataset, intake = (
-        Dataset.load(DATA / "ingested.json"),
-        IngestReport(**json.loads((DATA / "intake.json").read_bytes())),
-    )
-    verdict = check(dataset, intake, settings.gate.max_fault_share)
-    counts = [f"{name}: {count}" for name, count in verdict.counts.items()]
-    title = f"The data set {dataset.name} {'failed' if verdict.failures else 'passed'} its gate"
-    whole = [title, "", *counts, "", *_lines(verdict.failures, "FAILED: "), *_lines(verdict.remarks, ""), ""]
-    write_atomically(REPORT, "\n".join(whole).encode())
-    print(", ".join(counts), *_lines(verdict.remarks, "", SHOWN), sep="\n", flush=True)
-    if verdict.failures:
-        raise InputError("\n".join([f"{title}; {REPORT} lists every fault.", *_lines(verdict.failures, "", SHOWN)]))
-    write_json(METRICS / "data.json", verdict.counts)
-    dataset.save(DATASET)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def test_our_own_reader_moves_no_box_and_mixes_up_no_image(format, tmp_path):
         (out / "annotations.json").rename(out / "coco_images/annotations.json")
     dataset = ingest_plain(out, keep_splits=True)
     assert sorted([(i.label, *np.round(i.xyxy, 3)) for i in r.instances] for r in dataset.records) == expected
-    assert not dataset.faults and (format == "coco" or {r.split for r in dataset.records} == {"train", "val"})
+    assert not dataset.errors and (format == "coco" or {r.split for r in dataset.records} == {"train", "val"})
 
 
 @pytest.mark.parametrize("format", WRITERS)

@@ -9,7 +9,7 @@ from PIL import Image, ImageEnhance
 
 from popout import InputError
 from popout.data.ingest import Splitting, ingest
-from popout.data.splits import NEAR, draw, recall, thumbnail
+from popout.data.splits import NEAR, draw, load_splits, thumbnail
 
 
 def clips(seed, lengths, spread=0.1):
@@ -64,4 +64,4 @@ def test_a_folder_remembers_its_draw(photos, tmp_path):
     assert add(0) == add(1) == add(2)
     (tmp_path / "sides.json").write_text('{"version": 2}')
     with pytest.raises(InputError, match="newer popout"):
-        recall(tmp_path / "sides.json")
+        load_splits(tmp_path / "sides.json")

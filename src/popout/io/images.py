@@ -81,6 +81,12 @@ def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
         return _upright_size(image)
 
 
+def image_orientation(path: str | os.PathLike[str]) -> int | None:
+    """Return the EXIF orientation by which `read_image` turns a file's decoded pixels, or None if there is none."""
+    with _opened(path, os.fspath(path), MAX_PIXELS) as image:
+        return _orientation(image)
+
+
 def pixel_count(content: bytes, name: str, max_pixels: int) -> int:
     """Return the number of pixels of an encoded image, from its header. Raises `TooLargeError` past `max_pixels`."""
     with _opened(content, name, max_pixels) as image:

@@ -57,7 +57,7 @@ def check(files):
         except InputError as error:
             assert folder in str(error)
             return
-        assert all(folder in fault for fault in dataset.faults)
+        assert all(folder in fault for fault in dataset.errors)
         for x0, y0, x1, y1 in (instance.xyxy for record in dataset.records for instance in record.instances or []):
             assert 0 <= x0 < x1 <= 20 and 0 <= y0 < y1 <= 20
 

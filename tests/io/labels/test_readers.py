@@ -67,8 +67,8 @@ def test_voc(folder):
         "bare.jpg": None,
     }
     assert [record.path[-5:] for record in dataset.labelled("val")] == ["b.jpg"]
-    assert len(dataset.faults) == 3 and all(
-        word in str(dataset.faults) for word in ("orphan.xml", "no area", "outside")
+    assert len(dataset.errors) == 3 and all(
+        word in str(dataset.errors) for word in ("orphan.xml", "no area", "outside")
     )
 
 
@@ -84,7 +84,7 @@ def test_yolo(folder, file, names, line):
     write(folder / "labels/valid/a.txt", line)
     image(folder / "images/valid/a.png")
     objects, dataset = read(folder)
-    assert objects == {"a.png": [("no", BOX, False)]} and dataset.records[0].split == "val" and not dataset.faults
+    assert objects == {"a.png": [("no", BOX, False)]} and dataset.records[0].split == "val" and not dataset.errors
 
 
 def test_a_yolo_file_with_a_bad_line_leaves_its_image_unlabelled(folder):
@@ -92,7 +92,7 @@ def test_a_yolo_file_with_a_bad_line_leaves_its_image_unlabelled(folder):
     write(folder / "a.txt", "0 .5 .5 .2 .2\n7 .5 .5 .2 .2")
     image(folder / "a.png")
     objects, dataset = read(folder)
-    assert objects == {"a.png": None} and "a.txt: class 7 has no name" in dataset.faults[0]
+    assert objects == {"a.png": None} and "a.txt: line 2: class 7 has no name" in dataset.errors[0]
 
 
 def test_coco(folder):
@@ -110,7 +110,7 @@ def test_coco(folder):
         image(folder / "images" / name)
     objects, dataset = read(folder)
     assert objects == {"a.jpg": [("é", BOX, True)], "b.jpg": [], "c.jpg": None}
-    assert len(dataset.labelled("val")) == 2 and len(dataset.faults) == 2
+    assert len(dataset.labelled("val")) == 2 and len(dataset.errors) == 2
 
 
 @pytest.mark.parametrize("name", [None, " "])
@@ -135,6 +135,7 @@ def test_two_formats_at_once_are_not_guessed_between(folder):
     image(folder / "a.png")
     write(folder / "a.xml", "<annotation/>")
     write(folder / "classes.txt", "x")
+    write(folder / "a.txt", "0 .5 .5 .2 .2")
     with pytest.raises(InputError, match="voc or yolo"):
         read(folder)
 

@@ -1,76 +1,82 @@
-"""YOLO: a text file an image, under `labels/` or beside it, with class names in `data.yaml` or `classes.txt`."""
+"""YOLO and its relatives: text files with a row for each object, or in Keras's layout for each image."""
 
-from collections.abc import Sequence
+import re
 from pathlib import Path
 
-import yaml
+from popout.io.labels.class_lists import ClassList
+from popout.io.labels.parsed import ImageLabels, LabelFile, Shape, centred, polygon
+from popout.io.labels.text import read_text
 
-from popout.errors import InputError
-from popout.io.folders import images_in
-from popout.io.labels.entry import Entry, Instance, Labels, images_by, split_named_in
-
-
-def names_file(folder: Path) -> Path | None:
-    files = (file for name in ("data.yaml", "data.yml", "dataset.yaml", "classes.txt") for file in folder.rglob(name))
-    return next(files, None)
+# x1 y1 ... x4 y4 in pixels, the class's name, and whether the object is difficult.
+DOTA_ROW = re.compile(r"((?:-?[\d.]+\s+){8})(\S.*?)(?:\s+([012]))?")
+# An image's path, and then x0,y0,x1,y1,class for each of its boxes.
+KERAS_ROW = re.compile(r"(.+?\.[A-Za-z]{3,4})((?:\s+-?\d\S*,\S+)*)")
 
 
-def read_yolo(folder: Path, elsewhere: Sequence[Path] = ()) -> Labels:
-    labels, names, used = Labels(), _class_names(folder), set()
-
-    def add(image: Path, file: Path | None, split: str | None) -> None:
-        instances = None
-        if file:
-            if file in used:
-                raise InputError(f"{file} fits both {image.name} and another image of that name; rename one")
-            used.add(file)
-            try:
-                instances = [
-                    _instance(line, names) for line in file.read_text("utf-8-sig").splitlines() if line.strip()
-                ]
-            except ValueError as error:  # with a box missing, the image would teach that its object is background
-                labels.faults.append(f"{file}: {error}")
-        labels.entries.append(Entry(image, instances, split, relative=True))
-
-    for image in images_in(folder):
-        parts = list(image.relative_to(folder).parts)
-        mirrored = folder.joinpath(*("labels" if part == "images" else part for part in parts))
-        files = (file for file in (mirrored.with_suffix(".txt"), image.with_suffix(".txt")) if file.is_file())
-        add(image, next(files, None), split_named_in(parts[:-1]))
-    folders = [*folder.glob("images/*/"), *(images.parent for images in folder.glob("*/images/"))]
-    labels.splits = {split for named in folders if (split := split_named_in([named.name]))}
-    by_stem = images_by(lambda image: image.stem, (), elsewhere)
-    for file in sorted(set(folder.rglob("[!.]*.txt")) - used):
-        for image in by_stem[file.stem]:
-            add(image, file, None)
-        if file not in used and file.name != "classes.txt" and "labels" in file.relative_to(folder).parts:
-            labels.faults.append(f"{file}: no images have this name")
-    return labels
+def parse_yolo(file: Path, classes: ClassList) -> LabelFile:
+    """Parse the boxes, polygons, oriented boxes or poses of one image, which are in fractions of its size."""
+    image = ImageLabels(file, relative=True)
+    rows = [(number, line.split()) for number, line in _lines(file)]
+    # A row of six values may be a triangle, or a box with a confidence and a track. The other rows help to tell.
+    tracked = any(len(cells) == 7 and cells[6].isdecimal() and cells[6] not in ("0", "1") for _, cells in rows)
+    for number, cells in rows:
+        with image.row(f"line {number}"):
+            index, *values = map(float, cells)
+            image.shapes.append(_shape(classes.name(index), values, classes.keypoint_values, tracked))
+    return LabelFile([image])
 
 
-def _instance(line: str, names: dict[float, str]) -> Instance:
-    number, *values = map(float, line.split())
-    if number not in names:
-        raise ValueError(f"class {number:g} has no name")
-    if len(values) in (4, 5):  # a fifth is a confidence
-        x, y, width, height = values[:4]
-        return Instance(names[number], (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
-    if len(values) < 6 or len(values) % 2:
-        raise ValueError(f"{line.strip()!r} is neither a box nor a polygon")
-    return Instance(names[number], (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])))
+def parse_keras(file: Path, classes: ClassList) -> LabelFile:
+    """Parse `_annotations.txt`, which Roboflow calls YOLO Keras and YOLOv4 PyTorch. Its corners are in pixels."""
+    parsed = LabelFile([])
+    for number, line in _lines(file):
+        if not (match := KERAS_ROW.fullmatch(line)):
+            parsed.box_errors.append(f"{file}: line {number} is not an image's name followed by its boxes")
+            continue
+        parsed.images.append(image := ImageLabels(file, match[1]))
+        for box in match[2].split():
+            with image.row(f"line {number}"):
+                x0, y0, x1, y1, index = map(float, box.split(","))
+                image.shapes.append(Shape(classes.name(index), (x0, y0, x1, y1)))
+    return parsed
 
 
-def _class_names(folder: Path) -> dict[float, str]:
-    file = names_file(folder)
-    if file is None:
-        raise InputError(f"{folder} has neither data.yaml nor classes.txt to name its YOLO classes")
-    try:
-        text = file.read_text("utf-8-sig")
-        # BaseLoader keeps every value as text: a class called `no` or `007` stays that.
-        names = text.strip().splitlines() if file.suffix == ".txt" else yaml.load(text, yaml.BaseLoader)["names"]
-        numbered = enumerate(names) if isinstance(names, list) else names.items()
-        return {float(number): name.strip() for number, name in numbered if name.strip()}
-    except (yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(
-            f"{file} must give the class names, in YAML as a list or map under `names`: {error}"
-        ) from error
+def parse_dota(file: Path) -> LabelFile:
+    """Parse the oriented boxes of one image in DOTA's layout, which Roboflow calls YOLOv5 OBB."""
+    image = ImageLabels(file)
+    for number, line in _lines(file):
+        if not line.startswith(("imagesource:", "gsd:")):
+            with image.row(f"line {number}"):
+                if not (match := DOTA_ROW.fullmatch(line)):
+                    raise ValueError(f"{line!r} is not four corners and a class")
+                image.shapes.append(Shape(match[2], polygon(match[1].split()), match[3] in ("1", "2"), clip=True))
+    return LabelFile([image])
+
+
+def _lines(file: Path) -> list[tuple[int, str]]:
+    lines = enumerate(map(str.strip, read_text(file).split("\n")), 1)
+    return [(number, line) for number, line in lines if line and not line.startswith("#")]
+
+
+def _shape(label: str, values: list[float], keypoint_values: int | None, tracked: bool) -> Shape:
+    """Tell what the values after the class are. A confidence, a track id or both may follow any kind of row."""
+    if len(values) < 4:
+        raise ValueError(f"a box has 4 values after its class, not {len(values)}")
+    box, extra = Shape(label, centred(*values[:4])), values[4:]
+    if len(extra) <= 1 or (len(extra) == 2 and tracked):
+        return box
+    if keypoint_values is not None:
+        if not 0 <= len(extra) - keypoint_values <= 2:
+            raise ValueError(f"`kpt_shape` asks for {keypoint_values} values after the box, not {len(extra)}")
+        return box
+    if len(extra) % 3 == 0:  # These may be keypoints as x, y and visibility, which Label Studio doesn't declare.
+        visibility = set(extra[2::3])
+        if visibility <= {0, 1, 2} and (2 in visibility or len(extra) % 2 or not any(extra)):
+            return box
+        if len(extra) % 2:
+            raise ValueError("this may be a pose or a polygon with a confidence; for poses, give `kpt_shape`")
+    if len(extra) == 2 and extra[1] == 1 and min(box.xyxy) > -0.01 and max(box.xyxy) < 1.01:
+        raise ValueError("this may be a triangle, or a box with a confidence and a track; remove those two columns")
+    has_track = values[-1] > 1 and values[-1].is_integer()
+    corners = values[: len(values) - (1 if len(values) % 2 else 2 * has_track)]
+    return Shape(label, polygon(corners), clip=len(corners) == 8)  # An oriented box may overhang the image.

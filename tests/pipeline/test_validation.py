@@ -1,4 +1,4 @@
-"""From a folder to the gate's verdict."""
+"""From a folder to the result of data validation."""
 
 import shutil
 
@@ -12,7 +12,7 @@ from popout.data.sample import write_sample
 
 @pytest.fixture(scope="module")
 def sample(tmp_path_factory):
-    write_sample(folder := tmp_path_factory.mktemp("gate") / "set", 60)
+    write_sample(folder := tmp_path_factory.mktemp("validation") / "set", 60)
     return folder
 
 
@@ -21,7 +21,7 @@ def folder(sample, tmp_path):
     return shutil.copytree(sample, tmp_path / "set")
 
 
-def verdict(folder):
+def validated(folder):
     return check(*ingest("test", folder, "auto", None, Splitting(0.2), []), max_fault_share=0.02)
 
 
@@ -29,18 +29,18 @@ def edit(file, old, new):
     file.write_text(file.read_text().replace(old, new, 1))
 
 
-def test_a_few_faults_a_tiny_class_and_a_near_duplicate_are_only_reported(folder):
+def test_a_few_errors_a_tiny_class_and_a_near_duplicate_are_only_reported(folder):
     (folder / "JPEGImages/0001.jpg").write_bytes(b"")
     edit(folder / "Annotations/0002.xml", "<xmax>", "<xmax>99")
     edit(folder / "Annotations/0003.xml", "<name>", "<name>rare ")
     Image.open(folder / "JPEGImages/0004.jpg").save(folder / "JPEGImages/0005.jpg", quality=40)
-    found = verdict(folder)
+    found = validated(folder)
     assert not found.failures and found.counts["faults"] == 2
-    assert all(text in str(found.remarks) for text in ("0001.jpg", "0002.jpg", "'rare ", "0004.jpg (val)", "0005.jpg"))
+    assert all(text in str(found.warnings) for text in ("0001.jpg", "0002.jpg", "'rare ", "0004.jpg (val)", "0005.jpg"))
 
 
 def test_a_folder_without_labels_passes(folder):
-    found = verdict(folder / "JPEGImages")
+    found = validated(folder / "JPEGImages")
     assert not found.failures and found.counts["unlabelled_images"] == 60
 
 
@@ -60,18 +60,17 @@ def without_training_labels(folder):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "fault", "file"),
+    ("spoil", "failure", "file"),
     [
         (unreadable, "2 of 60 images can't be read", "0002.jpg"),
         (impossible, "boxes are impossible", "0003.jpg"),
-        (lambda f: [(f / f"Annotations/000{i}.xml").write_text("<") for i in (1, 2)], "labels are faulty", "0001.xml"),
+        (lambda f: [(f / f"Annotations/000{i}.xml").write_text("<") for i in (1, 2)], "labels have errors", "0001.xml"),
         (lambda f: (f / "ImageSets/Main/val.txt").write_text(""), "val split, but it is empty", ""),
         (lambda f: (f / "ImageSets/Main/train.txt").write_text("gone\n"), "train split, but it is empty", ""),
         (without_training_labels, "no class", ""),
         (lambda f: shutil.copy(f / "JPEGImages/0000.jpg", f / "JPEGImages/0001.jpg"), "more than one split", "0001"),
     ],
 )
-def test_the_gate_stops_and_names_the_files(folder, spoil, fault, file):
+def test_validation_stops_and_names_the_files(folder, spoil, failure, file):
     spoil(folder)
-    found, files = next(iter(verdict(folder).failures.items()))
-    assert fault in found and file in str(files)
+    assert any(failure in found and file in str(files) for found, files in validated(folder).failures.items())
