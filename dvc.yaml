@@ -33,49 +33,49 @@ stages:
   encode:
     cmd: ${run}.encode
     params: [method]
-    deps: [data/dataset.json, pipelines/encode.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [data/dataset.json, data/start/config.json, pipelines/encoding.py, pipelines/encode.py, pipelines/settings.py, pipelines/stage.py, src/popout]
     outs: [data/features]
 
   index:
     cmd: ${run}.index
     params: [method, index]
-    deps: [data/dataset.json, data/start, pipelines/corpus.py, pipelines/index.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [data/dataset.json, data/start, pipelines/encoding.py, pipelines/index.py, pipelines/settings.py, pipelines/stage.py, src/popout]
     outs: [data/index]
 
   self_train:
     cmd: ${run}.self_train
     params: [method, seed, index.sample, self_train]
-    deps: [data/dataset.json, data/index, data/start, pipelines/corpus.py, pipelines/self_train.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [data/dataset.json, data/index, data/start, pipelines/encoding.py, pipelines/self_train.py, pipelines/settings.py, pipelines/stage.py, src/popout]
     outs: [data/discovery]
 
   crop:
     cmd: ${run}.crop
     params: [method, crop]
-    deps: [data/dataset.json, pipelines/crop.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [data/dataset.json, data/start/config.json, pipelines/encoding.py, pipelines/crop.py, pipelines/settings.py, pipelines/stage.py, src/popout]
     outs: [data/crops]
 
   compose:
     cmd: ${run}.compose
     params: [method, compose]
-    deps: [data/dataset.json, pipelines/compose.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [data/dataset.json, data/start/config.json, pipelines/encoding.py, pipelines/compose.py, pipelines/settings.py, pipelines/stage.py, src/popout]
     outs: [data/composed]
 
   mine:
     cmd: ${run}.mine
     params: [method, mine]
-    deps: [data/dataset.json, data/features, pipelines/mine.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [data/dataset.json, data/features, data/start/config.json, pipelines/encoding.py, pipelines/mine.py, pipelines/settings.py, pipelines/stage.py, src/popout]
     outs: [data/mined]
 
   train_association:
     cmd: ${run}.train_association
     params: [method, seed, train_association]
-    deps: [data/crops, data/features, data/start, pipelines/settings.py, pipelines/stage.py, pipelines/train_association.py, src/popout]
+    deps: [data/crops, data/features, data/start, pipelines/settings.py, pipelines/stage.py, pipelines/encoding.py, pipelines/train_association.py, src/popout]
     outs: [data/association]
 
   train_background:
     cmd: ${run}.train_background
     params: [method, seed, train_background]
-    deps: [data/dataset.json, data/composed, data/mined, data/crops, data/features, data/association, pipelines/settings.py, pipelines/stage.py, pipelines/train_background.py, src/popout]
+    deps: [data/dataset.json, data/composed, data/mined, data/crops, data/features, data/association, pipelines/settings.py, pipelines/stage.py, data/start/config.json, pipelines/encoding.py, pipelines/train_background.py, src/popout]
     outs: [data/background]
 
   paper_index:
@@ -93,7 +93,7 @@ stages:
   assemble:
     cmd: ${run}.assemble
     params: [method, paper]
-    deps: [data/index, data/discovery, data/background, data/paper_corpus, data/networks, pipelines/assemble.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [data/index, data/discovery, data/background, data/paper_corpus, data/networks, data/start/config.json, pipelines/encoding.py, pipelines/assemble.py, pipelines/settings.py, pipelines/stage.py, src/popout]
     outs: [data/model]
 
   baseline:

@@ -23,7 +23,6 @@ from torch import Tensor
 import popout
 from popout.backbones.encoder import Encoder
 from popout.backbones.precision import choose_device
-from popout.backbones.preprocessing import SCENE_PATCHES, fit
 from popout.config import DINOV2
 from popout.io.folders import list_images
 from popout.io.images import read_image
@@ -40,23 +39,24 @@ PHOTOGRAPHS = 30
 class Synthetic(CorpusFeatures):
     @cached_property
     def _views(self) -> dict[Path, Features]:
-        pixels = {path: fit(read_image(path).rgb, SCENE_PATCHES, 14) for path in set(self.images.values())}
+        pixels = {path: self.encoder.fit(read_image(path).rgb) for path in set(self.images.values())}
         return dict(zip(pixels, self.encoder(list(pixels.values())), strict=True))
 
-    def look(self, key: str) -> tuple[Image.Image, Features]:
-        self._last = view = self._views[self.images[key]]
+    def encode(self, key: str) -> tuple[Image.Image, Features]:
+        view = self._views[self.images[key]]
         return Image.new("RGB", (1, 1)), replace(view, embedding=torch.randn_like(view.embedding))
 
-    def guess(self, image: Image.Image) -> Tensor:
-        return (self._last.attention > 1).float()
+    def pseudo_mask(self, image: Image.Image, view: Features) -> Tensor:
+        return (view.attention > 1).float()
 
 
 def build(size: int, photographs: list[Path], out: Path) -> tuple[float, int]:
     """Seconds, and the peak memory in bytes."""
     start, base = time.perf_counter(), Manifest.read(BUNDLED)
     images = {sha256(bytes(str(i), "ascii")).hexdigest(): photographs[i % len(photographs)] for i in range(size)}
-    studies = Synthetic(images, Encoder(DINOV2, choose_device("cpu")), out / CACHE, print_error)
-    build_model(partial(fast_half, studies, BUNDLED), BUNDLED, base, out)
+    encoder = Encoder(DINOV2, base.config(BUNDLED).encoder, choose_device("cpu"))
+    features = Synthetic(images, encoder, out / CACHE, print_error)
+    build_model(partial(fast_half, features, BUNDLED), BUNDLED, base, out)
     return time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 

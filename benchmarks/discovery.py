@@ -12,14 +12,14 @@ from pathlib import Path
 from pipelines.bundle import WORKSPACE
 from pipelines.stage import CACHE
 from popout.backbones.precision import choose_device
-from popout.config import DINOV2
+from popout.config import DINOV2, ModelConfig
 from popout.data.ingest import ingest_plain
 from popout.evaluation.evaluator import Discovery
 from popout.inference.bottom_up.background_model import BackgroundModel
-from popout.inference.bottom_up.discovery import BottomUp
+from popout.inference.bottom_up.discovery import Discoverer
 from popout.inference.views import PatchScene
 from popout.io.images import read_image
-from popout.io.manifest import BUNDLED
+from popout.io.manifest import BUNDLED, Manifest
 from popout.io.terminal import print_error
 from popout.modeling.saliency import SaliencyHead
 from popout.store.cached_encoder import CachedEncoder
@@ -35,28 +35,37 @@ RATE = 0.003  # as in `make bundle`
 SHOWN = ("corloc", "class_corloc", "recall_10")
 
 
-def from_nothing(studies: CorpusFeatures) -> BottomUp:
-    random, device = seeded(0), studies.encoder.device
-    head, sample = SaliencyHead().to(device), studies.sample(len(studies.images))
-    fit_space(head.space, sample)
-    self_train(head, sample, EPOCHS, RATE, random)
+def from_nothing(features: CorpusFeatures, config: ModelConfig) -> Discoverer:
+    random, device = seeded(0), features.encoder.device
+    head, sample = SaliencyHead(config).to(device), features.sample(len(features.images))
+    fit_space(head.space, features, sample)
+    self_train(head, features, sample, EPOCHS, RATE, random)
     with tempfile.TemporaryDirectory() as folder:
-        write_corpus(studies, sample, head.space, PROTOTYPES, Path(folder))
-        return BottomUp(head, Corpus.load(Path(folder), device), BackgroundModel.load(Path(folder), device))
+        write_corpus(features, sample, head.space, PROTOTYPES, config, Path(folder))
+        background = BackgroundModel.load(Path(folder), config.background, device)
+        return Discoverer(head, Corpus.load(Path(folder), device), background, config)
 
 
 def main(folder: Path) -> None:
     dataset = ingest_plain(folder, keep_splits=True)
-    encoder = CachedEncoder(DINOV2, choose_device("auto"), WORKSPACE / CACHE)
-    bundled, images = BottomUp.load(BUNDLED, encoder.device), sorted((r.key, Path(r.path)) for r in dataset.records)
+    config = Manifest.read(BUNDLED).config(BUNDLED)
+    encoder = CachedEncoder(DINOV2, config.encoder, choose_device("auto"), WORKSPACE / CACHE / "features")
+    bundled = Discoverer.load(BUNDLED, config, encoder.device)
+    images = sorted((record.key, Path(record.path)) for record in dataset.records)
+
+    def with_vote_share(share: float) -> Discoverer:
+        return replace(bundled, config=replace(config, discovery=replace(config.discovery, vote_share=share)))
+
     rows = {
-        "This image only": (replace(bundled, vote_share=0), "nms"),
-        "Similar images only": (replace(bundled, vote_share=1), "nms"),
+        "This image only": (with_vote_share(0), "nms"),
+        "Similar images only": (with_vote_share(1), "nms"),
         "Both": (bundled, "nms"),
         "Both, with coherent sampling": (bundled, "coherent"),
     }
     for size in SIZES:
-        half = from_nothing(CorpusFeatures(dict(images[:size]), encoder, WORKSPACE / CACHE, print_error))
+        half = from_nothing(
+            CorpusFeatures(dict(images[:size]), encoder, WORKSPACE / CACHE / "benchmark", print_error), config
+        )
         rows[f"Both, with a corpus of {len(half.corpus):,}"] = (half, "nms")
     outcomes = {name: Discovery() for name in rows}
     for record in dataset.labelled("val"):

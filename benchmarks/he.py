@@ -21,6 +21,7 @@ from torch.nn import functional as F
 
 from pipelines.stage import DATA, DATASET
 from pipelines.workspace import CHECKOUT
+from popout.config import PaperConfig
 from popout.data.dataset import Dataset, Record
 from popout.data.ingest import ingest_plain
 from popout.evaluation.evaluator import Search, mean_figures, percent, truth
@@ -29,7 +30,6 @@ from popout.evaluation.protocol import ExemplarSet, cropped, draw_sets, some_ima
 from popout.evaluation.tables import common_classes, markdown, without_small
 from popout.io.exemplars import read_concept
 from popout.io.images import read_image
-from popout.io.manifest import PAPER
 from popout.io.progress import track
 from popout.papers.he.networks import Network, squares
 from popout.papers.he.search import WindowSearcher
@@ -50,7 +50,7 @@ Scorer = Callable[[ExemplarSet], np.ndarray]  # of the queries
 
 def searcher(name: str) -> tuple[WindowSearcher, Network]:
     network = Network.load(NETWORKS / f"{name}.safetensors")
-    return WindowSearcher(network, Proposer.load(PAPER, torch.device("cpu"))), network
+    return WindowSearcher(network, Proposer(PaperConfig(), None, torch.device("cpu"))), network
 
 
 def concept(asked: ExemplarSet, network: Network) -> Concept:

@@ -15,6 +15,7 @@ from popout.data.ingest import ingest_plain
 from popout.evaluation.evaluator import percent, truth
 from popout.evaluation.protocol import draw_sets, some_images
 from popout.evaluation.tables import markdown
+from popout.inference.top_down.search import Searcher
 
 PAIRS = (("cow", "horse"), ("cat", "dog"), ("bicycle", "motorbike"), ("chair", "sofa"))
 SETS, IMAGES = 3, 30  # for each class
@@ -23,6 +24,8 @@ COUNTS = ((1, 0), (1, 1), (4, 0), (4, 4))  # of exemplars and counter-examples
 
 def main(pool: Path, searched: Path) -> None:
     model, records = popout.load(), ingest_plain(searched).records
+    searcher = model._method.top_down
+    assert isinstance(searcher, Searcher)
     drawn = draw_sets(ingest_plain(pool).training(), 4, SETS)
     rows: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for pair in PAIRS:
@@ -33,7 +36,7 @@ def main(pool: Path, searched: Path) -> None:
         for kind, (like, unlike), (ours, other), i in product(
             ("seen", "unseen"), COUNTS, (pair, pair[::-1]), range(SETS)
         ):
-            model._method.top_down.association.kinds.forget(kind == "unseen")
+            searcher.association.base_classes.hide(kind == "unseen")
             asked = replace(sets[ours][i], like=sets[ours][i].like[:like], unlike=sets[other][i].like[:unlike])
             concept = asked.concept(model)
             answers = {shown: [model.find(one, concept, 1).score >= 0.5 for one in scenes[shown]] for shown in pair}

@@ -24,6 +24,7 @@ from popout.backbones.weights import locate
 from popout.config import DINO
 from popout.io.images import read_image
 from popout.structures.boxes import iou
+from popout.training.bottom_up.teacher import TEACHER_CONFIG
 from serving.local import COMMAND, local_server
 
 Row = tuple[str, float, str, float]  # popout's work and its milliseconds; what it is set against, and that one's
@@ -58,7 +59,8 @@ def against_owlvit(setup: Setup) -> Iterator[Row]:
 
 def against_dino(setup: Setup) -> Iterator[Row]:
     def bare_pass(dtype: str) -> Work:
-        network = VisionTransformer(load_file(locate(DINO)), setup.model.device, Precision(getattr(torch, dtype)))
+        precision = Precision(getattr(torch, dtype))
+        network = VisionTransformer(load_file(locate(DINO)), TEACHER_CONFIG, setup.model.device, precision)
 
         @torch.inference_mode()
         def work(image: Path) -> float:
@@ -112,7 +114,7 @@ def small_objects(setup: Setup) -> Iterator[Row]:
     tallies = np.zeros((2, 2), int)
 
     def search(every: bool, file: Path, concept: popout.Concept, true: np.ndarray) -> None:
-        with patch("popout.inference.top_down.tile_ranking.FEWEST_TILES", 10**6) if every else nullcontext():
+        with patch("popout.inference.top_down.search.can_stop", return_value=False) if every else nullcontext():
             boxes = setup.model.find(file, concept).boxes
         tallies[int(every)] += (iou(true, boxes.xyxy) > 0.5).any(1).sum(), len(boxes)
 

@@ -22,8 +22,9 @@ from popout.evaluation.protocol import some_images
 from popout.evaluation.tables import markdown
 from popout.inference.edges import stretch
 from popout.io.images import read_image
+from popout.io.manifest import Manifest
 from popout.io.progress import track
-from popout.papers.siva.corpus import working_copy
+from popout.papers.siva.corpus import PixelCorpus, working_copy
 from popout.papers.siva.density import saliency_map
 from popout.papers.siva.proposals import Proposer, Sampler, answer
 from popout.structures.boxes import iou
@@ -54,7 +55,7 @@ def first_boxes(proposer: Proposer, records: list[Record]) -> str:
         image, subset = read_image(record.path).rgb, posed(record)
         own = proposer.sampler(image)
         flat, borrowed = (
-            Sampler(own.small, saliency, proposer.constants)
+            Sampler(own.small, saliency, proposer.config)
             for saliency in (np.ones_like(own.saliency), stretch(other, *own.small.size))
         )
         rows = {"coherent": own, "nms": own, "coherent, flat map": flat, "coherent, another image's map": borrowed}
@@ -93,10 +94,13 @@ def pixel_curves(proposer: Proposer, records: list[Record]) -> dict[str, PixelAc
     assert proposer.corpus
     tallies: dict[str, PixelAccumulator] = defaultdict(PixelAccumulator)
     for record in track(records, "Maps"):
-        small, mask = working_copy(read_image(record.path).rgb), np.asarray(Image.open(record.mask or "")) > 0
-        similar, (y, x) = proposer.corpus.similar(small), np.ogrid[-1:1:100j, -1:1:100j]
+        small, mask = (
+            working_copy(read_image(record.path).rgb, proposer.config),
+            np.asarray(Image.open(record.mask or "")) > 0,
+        )
+        similar, (y, x) = proposer.corpus.similar(small, proposer.config), np.ogrid[-1:1:100j, -1:1:100j]
         maps = {
-            name: saliency_map(small, others, proposer.constants, proposer.device, within)
+            name: saliency_map(small, others, proposer.config, proposer.device, within)
             for name, others, within in (("A+W", similar, True), ("A", similar, False), ("W", [], True))
         }
         for name, saliency in (maps | {"centred Gaussian": np.exp(-2 * (x**2 + y**2))}).items():
@@ -105,7 +109,7 @@ def pixel_curves(proposer: Proposer, records: list[Record]) -> dict[str, PixelAc
 
 
 def main(model: Path, voc07: Path, voc12: Path, picture: Path) -> None:
-    proposer = Proposer.load(model, torch.device("cpu"))
+    proposer = Proposer(Manifest.read(model).config(model).paper, PixelCorpus.load(model), torch.device("cpu"))
     boxed, masked = (ingest_plain(folder, keep_splits=True) for folder in (voc07, voc12))
     print(first_boxes(proposer, boxed.records), end="\n\n", flush=True)
     figure, rows = Figure((12, 3.6), layout="constrained"), []

@@ -2,10 +2,11 @@
 
 import shutil
 
+from pipelines.encoding import start_config
 from pipelines.settings import Settings
-from pipelines.stage import DATA, WEIGHTS, output, run, write_json
-from popout.config import DINOV2
-from popout.io.manifest import BOTTOM_UP_FILE, CONSTANTS_FILE, TOP_DOWN_FILE, Manifest
+from pipelines.stage import DATA, WEIGHTS, output, run
+from popout.config import DINOV2, ModelConfig
+from popout.io.manifest import BOTTOM_UP_FILE, TOP_DOWN_FILE, Manifest
 
 
 def main(settings: Settings) -> None:
@@ -17,9 +18,8 @@ def main(settings: Settings) -> None:
         for name, file in parts.items():
             if file.exists():  # without labels there is no top-down half
                 shutil.copyfile(file, out / name)
-        if paper:
-            write_json(out / CONSTANTS_FILE, vars(settings.paper))
-        Manifest.seal(out, settings.method, None if paper else DINOV2)
+        config = ModelConfig(paper=settings.paper) if paper else start_config()
+        Manifest.seal(out, settings.method, None if paper else DINOV2, config)
 
 
 if __name__ == "__main__":

@@ -2,19 +2,17 @@
 
 from pathlib import Path
 
+from pipelines.encoding import open_encoder
 from pipelines.settings import Settings
-from pipelines.stage import CACHE, DATASET, build
-from popout.backbones.precision import choose_device
-from popout.config import DINOV2
+from pipelines.stage import DATASET, build
 from popout.data.crops import encode_crops
 from popout.data.dataset import Dataset
-from popout.store.cached_encoder import CachedEncoder
 
 MOST = 20  # objects of one class from one image
 
 
 def main(settings: Settings, out: Path) -> None:
-    encoder, records = CachedEncoder(DINOV2, choose_device("auto"), CACHE), Dataset.load(DATASET).training()
+    encoder, records = open_encoder(), Dataset.load(DATASET).training()
     encode_crops(records, encoder, out, settings.crop.jitters, settings.crop.background_share, MOST)
 
 

@@ -2,18 +2,16 @@
 
 from pathlib import Path
 
+from pipelines.encoding import open_encoder
 from pipelines.settings import Settings
-from pipelines.stage import CACHE, DATASET, build
-from popout.backbones.precision import choose_device
-from popout.config import DINOV2
+from pipelines.stage import DATASET, build
 from popout.data.dataset import Dataset
-from popout.data.encoded import SceneStore
-from popout.store.cached_encoder import CachedEncoder
+from popout.data.encoded import EncodedScenes
 
 
 def main(settings: Settings, out: Path) -> None:
-    encoder = CachedEncoder(DINOV2, choose_device("auto"), CACHE)
-    SceneStore(out, encoder.device).encode(Dataset.load(DATASET).training(), encoder)
+    encoder = open_encoder()
+    EncodedScenes(out, encoder.device).encode(Dataset.load(DATASET).training(), encoder)
 
 
 if __name__ == "__main__":

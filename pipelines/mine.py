@@ -2,22 +2,20 @@
 
 from pathlib import Path
 
+from pipelines.encoding import open_encoder
 from pipelines.settings import Settings
-from pipelines.stage import CACHE, DATA, DATASET, build
-from popout.backbones.precision import choose_device
-from popout.config import DINOV2
+from pipelines.stage import DATA, DATASET, build
 from popout.data.crops import encode_crops
 from popout.data.dataset import Dataset
-from popout.data.encoded import SceneStore
+from popout.data.encoded import EncodedScenes
 from popout.data.mining import exemplars, mine
-from popout.store.cached_encoder import CachedEncoder
 
 
 def main(settings: Settings, out: Path) -> None:
-    encoder, training = CachedEncoder(DINOV2, choose_device("auto"), CACHE), Dataset.load(DATASET).training()
+    encoder, training = open_encoder(), Dataset.load(DATASET).training()
     for part in ("masks", "crops"):
         (out / part).mkdir()
-    records = mine(training, SceneStore(DATA / "features", encoder.device), settings.mine.classes, out / "masks")
+    records = mine(training, EncodedScenes(DATA / "features", encoder.device), settings.mine.classes, out / "masks")
     encode_crops(exemplars(records), encoder, out / "crops", jitters=0, background_share=0, most=1)
     taught = records[: round(settings.mine.share * len(training))]
     Dataset("mined", taught, [], [], []).moved(out, DATA / "mined").save(out / DATASET.name)

@@ -11,9 +11,8 @@ from popout.papers.siva.corpus import write_pixel_corpus
 
 
 def main(settings: Settings, out: Path) -> None:
-    write_pixel_corpus(
-        (read_image(record.path).rgb for record in track(Dataset.load(DATASET).corpus(), "Indexing")), out
-    )
+    records = track(Dataset.load(DATASET).corpus(), "Indexing")
+    write_pixel_corpus((read_image(record.path).rgb for record in records), out, settings.paper)
 
 
 if __name__ == "__main__":

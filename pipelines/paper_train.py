@@ -17,7 +17,7 @@ def main(settings: Settings, out: Path) -> None:
     own, dataset = settings.paper_train, Dataset.load(DATASET)
     records, curves = dataset.training(), Curves()
     bookmarks = CACHE / "bookmarks" / hashlib.sha256(repr((records, own.schedule, settings.seed)).encode()).hexdigest()
-    batches = Batches(records, own.schedule)
+    batches = Batches(records, own.schedule, settings.paper)
     for name in [MAIN, *(COMPARED if own.comparisons else [])] if batches.classes else []:
         curves |= train(name, batches, settings.seed, choose_device("auto"), bookmarks, out)
     write_json(out / CURVES, curves)

@@ -2,22 +2,23 @@
 
 from pathlib import Path
 
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
-from pipelines.corpus import SPACE, open_corpus
+from pipelines.encoding import SPACE, open_corpus
 from pipelines.settings import Settings
 from pipelines.stage import CURVES, DATA, WEIGHTS, build, write_json
+from popout.io.tensors import save_tensors
 from popout.training.bottom_up.self_training import self_train
 from popout.training.loop import seeded
 
 
 def main(settings: Settings, out: Path) -> None:
     own, random = settings.self_train, seeded(settings.seed)
-    studies, head = open_corpus(settings)
+    features, head = open_corpus()
     head.space.load_state_dict(load_file(DATA / "index" / SPACE))
-    sample = studies.sample(settings.index.sample)
-    write_json(out / CURVES, self_train(head, sample, own.epochs, own.learning_rate, random))
-    save_file(head.state_dict(), out / WEIGHTS)
+    sample = features.sample(settings.index.sample)
+    write_json(out / CURVES, self_train(head, features, sample, own.epochs, own.learning_rate, random))
+    save_tensors(head.state_dict(), out / WEIGHTS)
 
 
 if __name__ == "__main__":

@@ -16,9 +16,9 @@ from pydantic import (
     ValidationError,
 )
 
+from popout.config import PaperConfig
 from popout.errors import InputError
 from popout.io.labels.detection import FORMATS
-from popout.papers.constants import Constants
 from popout.training.he.schedule import Schedule
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -117,7 +117,7 @@ class Settings(Section):
     train_association: Training
     train_background: TrainingWithBoxes
     paper_train: PaperTrain
-    paper: Constants
+    paper: PaperConfig
     evaluate: Evaluate
 
 

@@ -2,14 +2,16 @@
 
 from pathlib import Path
 
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
+from pipelines.encoding import START, start_config
 from pipelines.settings import Settings
 from pipelines.stage import CURVES, DATA, WEIGHTS, build, write_json
 from popout.backbones.precision import choose_device
-from popout.data.encoded import CropStore, SceneStore
+from popout.data.encoded import EncodedCrops, EncodedScenes
 from popout.data.episodes import Episodes
 from popout.io.manifest import TOP_DOWN_FILE
+from popout.io.tensors import save_tensors
 from popout.modeling.top_down import TopDown
 from popout.training.loop import seeded
 from popout.training.top_down.association_stage import fit_kinds, fit_space, train_association
@@ -17,16 +19,17 @@ from popout.training.top_down.association_stage import fit_kinds, fit_space, tra
 
 def main(settings: Settings, out: Path) -> None:
     own, random, device = settings.train_association, seeded(settings.seed), choose_device("auto")
-    episodes = Episodes(SceneStore(DATA / "features", device), CropStore(DATA / "crops", device), random)
-    heads, curves = TopDown().to(device), {}
+    config = start_config()
+    episodes = Episodes(EncodedScenes(DATA / "features", device), EncodedCrops(DATA / "crops", device), random, config)
+    heads, curves = TopDown(config).to(device), {}
     if episodes.classes:
         if settings.start.weights == "bundled":
-            heads.load_state_dict(load_file(DATA / "start" / TOP_DOWN_FILE))
+            heads.load_weights(load_file(START / TOP_DOWN_FILE))
         else:
             fit_space(heads.association, episodes)
         fit_kinds(heads.association, episodes)
         curves = train_association(heads.association, episodes, own.epochs, own.learning_rate)
-        save_file(heads.state_dict(), out / WEIGHTS)
+        save_tensors(heads.state_dict(), out / WEIGHTS)
     write_json(out / CURVES, curves)
 
 

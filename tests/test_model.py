@@ -180,7 +180,7 @@ def test_faulty_models_are_refused(tmp_path):
     (copy / "corpus.faiss").write_bytes(b"x")
     with pytest.raises(popout.ModelError, match=r"corpus\.faiss is missing or damaged"):
         popout.load(copy)
-    (copy / "manifest.json").write_text(json.dumps({"format": "popout-model", "version": 3}))
+    (copy / "manifest.json").write_text(json.dumps({"format": "popout-model", "version": 4}))
     with pytest.raises(popout.ModelError, match="newer popout"):
         popout.load(copy)
     (copy / "manifest.json").write_text(json.dumps({"format": "popout-model", "version": 1}))

@@ -1,10 +1,10 @@
-"""The errors that popout raises on purpose. Each message names the input, the fault and the remedy."""
+"""The errors that popout raises on purpose. Each message says which input, what is wrong and what to do."""
 
 from collections.abc import Callable
 
 
 class PopoutError(Exception):
-    """A fault that the user can mend."""
+    """An error that the user can put right."""
 
 
 class InputError(PopoutError, ValueError):

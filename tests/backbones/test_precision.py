@@ -15,12 +15,13 @@ from PIL import Image
 from torch.nn import functional as F
 
 import popout
-from popout.backbones.cuda_graphs import SIGHTINGS, padded
+from popout.backbones.cuda_graphs import CAPTURE_AFTER, padded
 from popout.backbones.int8 import AFTER_GELU, SIGNED, Int8Linear, NormedInt8Linear, is_exact
 from popout.backbones.layers import RotatedLayers, rotated
 from popout.backbones.precision import choose_precision
-from popout.inference.top_down import tile_ranking as scout
+from popout.io.manifest import BUNDLED
 from popout.structures.boxes import iou
+from tests.models import reconfigured
 
 
 def assert_close(found, expected):
@@ -120,9 +121,9 @@ def test_a_large_jpeg_is_decoded_small_and_agrees_with_its_array(model, park, ca
         model.find(file.getvalue()[:-5000], cat)
 
 
-def test_no_tensor_is_made_on_the_default_device(model, park, photos, monkeypatch):
+def test_no_tensor_is_made_on_the_default_device(park, photos, tmp_path):
     """On a GPU, such a tensor would be on the CPU. Here it has no data, so any use of it fails."""
-    monkeypatch.setattr(scout, "FEWEST_TILES", 2)
+    model = reconfigured(BUNDLED, tmp_path / "model", tiling={"min_ranked_tiles": 2})
     torch.set_num_threads(torch.get_num_threads())  # as a server's worker does
     clear = photos["chelsea"].convert("RGBA").rotate(20)
 
@@ -147,7 +148,7 @@ def test_gpu_batches_come_in_few_sizes(count, size):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_agrees_with_the_cpu_before_and_after_a_capture(model, park, cat):
     gpu, mirrored = popout.load(device="cuda"), park.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    for images in [[park, mirrored, park], [mirrored, park, park]] * SIGHTINGS:
+    for images in [[park, mirrored, park], [mirrored, park, park]] * CAPTURE_AFTER:
         for image, scene in zip(images, gpu.encode_many(images), strict=True):
             assert_close(gpu.find(scene, cat), model.find(image, cat))
             assert_close(gpu.discover(scene), model.discover(image))

@@ -4,9 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from popout.inference.bottom_up.regions import TREE_CEILING, normalised_cut, salient_objects, tree_boxes
+from popout.config import DiscoveryConfig
+from popout.inference.bottom_up.regions import group_boxes, normalised_cut, salient_objects
 from popout.structures.boxes import iou
 
+CONFIG = DiscoveryConfig()
 PAIR = [[2, 1, 6, 7], [6, 1, 9, 7]]
 
 
@@ -18,21 +20,21 @@ def touching_pair(bond):
 
 
 def test_touching_objects_are_parted_unless_they_hold_together():
-    loose = salient_objects(*touching_pair(0.03))
+    loose = salient_objects(*touching_pair(0.03), CONFIG)
     assert loose.xyxy[np.argsort(-loose.scores)].tolist() == PAIR and loose.scores.min() > 0.5
-    assert salient_objects(*touching_pair(0.8)).xyxy.tolist() == [[2, 1, 9, 7]]
+    assert salient_objects(*touching_pair(0.8), CONFIG).xyxy.tolist() == [[2, 1, 9, 7]]
 
 
 def test_a_dim_map_scores_low_and_an_empty_one_has_no_box():
     saliency, affinities = touching_pair(0.8)
-    assert 0 < salient_objects(0.2 * saliency, affinities).scores.max() < 0.25
-    assert not len(salient_objects(0 * saliency, affinities))
+    assert 0 < salient_objects(0.2 * saliency, affinities, CONFIG).scores.max() < 0.25
+    assert not len(salient_objects(0 * saliency, affinities, CONFIG))
 
 
-def test_the_tree_holds_each_object_and_the_pair():
-    boxes = tree_boxes(*touching_pair(0.2))
+def test_the_groups_hold_each_object_and_the_pair():
+    boxes = group_boxes(*touching_pair(0.2), 0.4)
     assert sorted(boxes.xyxy[np.argsort(-boxes.scores)[:3]].tolist()) == sorted([*PAIR, [2, 1, 9, 7]])
-    assert boxes.scores.max() <= TREE_CEILING
+    assert boxes.scores.max() <= 0.4
 
 
 @given(st.integers(4, 20), st.integers(0, 1000))

@@ -6,28 +6,31 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+from popout.config import TilingConfig
 from popout.evaluation.metrics import RankingAccumulator
-from popout.inference.top_down.tile_ranking import FEWEST_TILES, has_run_dry
-from popout.inference.top_down.tiling import MAX_TILES, owned, plan_tiles, surroundings
+from popout.inference.top_down.tile_ranking import can_stop
 from popout.structures.boxes import iou
+from popout.structures.tiles import owned_by_tile, plan_tiles, surroundings
+
+CONFIG = TilingConfig()
 
 
 @given(st.integers(1, 15_000), st.integers(1, 15_000), st.floats(1, 500), st.floats(0, 1), st.floats(0, 1))
 def test_tiles_are_few_inside_the_image_and_own_every_place(width, height, size, x, y):
-    tiles, place = plan_tiles(width, height, size), np.array([[x * width, y * height] * 2])
-    assert len(tiles) <= MAX_TILES
+    tiles, place = plan_tiles(width, height, size, CONFIG), np.array([[x * width, y * height] * 2])
+    assert len(tiles) <= CONFIG.max_tiles
     assert all(0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height for x0, y0, x1, y1 in tiles)
-    assert not tiles or any(owned(place, tile, width, height)[0] for tile in tiles)
+    assert not tiles or any(owned_by_tile(place, tile, width, height, CONFIG)[0] for tile in tiles)
 
 
 @given(st.integers(0, 900), st.integers(0, 600), st.integers(1, 900), st.integers(1, 100))
 def test_surroundings_hold_their_box(x, y, width, height):
-    x0, y0, x1, y1 = surroundings((x, y, x + width, y + height), 1800, 700)
+    x0, y0, x1, y1 = surroundings((x, y, x + width, y + height), 1800, 700, CONFIG)
     assert 0 <= x0 <= x and x + width <= x1 <= 1800 and 0 <= y0 <= y and y + height <= y1 <= 700
 
 
 def test_ordinary_photographs_get_no_tiles():
-    assert plan_tiles(500, 375, 60) == plan_tiles(4000, 3000, 500) == []
+    assert plan_tiles(500, 375, 60, CONFIG) == plan_tiles(4000, 3000, 500, CONFIG) == []
 
 
 def with_coins(image, photos, boxes):
@@ -41,9 +44,9 @@ def with_coins(image, photos, boxes):
 
 
 def f1(found, true):
-    tally = RankingAccumulator()
-    tally.add_boxes(found.boxes, true, np.zeros(len(true), bool))
-    return tally.f1()
+    ranking = RankingAccumulator()
+    ranking.add_boxes(found.boxes, true, np.zeros(len(true), bool))
+    return ranking.f1()
 
 
 def test_small_objects_in_a_large_frame_get_one_box_each(model, photos):
@@ -71,11 +74,11 @@ def test_empty_tiles_of_a_large_frame_are_skipped(model, photos):
     first = with_coins(photos["coffee"].resize((2400, 1600)), photos, true[:2] + 40)
     scene = model.encode(with_coins(photos["rocket"].resize((2400, 1600)), photos, true))
     assert f1(model.find(scene, model.concept([(first, box) for box in true[:2] + 40])), true) == 1
-    assert len(scene.views()) < len(plan_tiles(2400, 1600, 28)) / 2
+    assert len(scene._features) < len(plan_tiles(2400, 1600, 28, CONFIG)) / 2
 
 
 @given(st.integers(1, 400), st.integers(1, 10))
 def test_a_search_never_ends_while_tiles_keep_showing_the_concept(tiles, every):
     scores = [0.9 * (i % every == 0) for i in range(tiles)]
-    assert not any(has_run_dry(scores[:seen], tiles) for seen in range(tiles))
-    assert has_run_dry([0.1] * (tiles // 2), tiles) == (tiles >= FEWEST_TILES)
+    assert not any(can_stop(scores[:seen], tiles, CONFIG) for seen in range(tiles))
+    assert can_stop([0.1] * (tiles // 2), tiles, CONFIG) == (tiles >= CONFIG.min_ranked_tiles)

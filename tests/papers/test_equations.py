@@ -1,6 +1,7 @@
 """The vectorised code against plain, slow transcriptions of the papers' equations."""
 
 import math
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -13,12 +14,12 @@ from skimage.color import rgb2lab
 from skimage.segmentation import felzenszwalb
 
 from pipelines.settings import read_settings
-from popout.papers.he.windows import SCALES, Sum, positive, sliding_windows
+from popout.papers.he.windows import Sum, positive, sliding_windows
 from popout.papers.siva import density, descriptors, proposals
 from popout.structures.boxes import Boxes, iou
 from tests.imports import ROOT
 
-CONSTANTS = read_settings(ROOT / "params.yaml").paper
+CONFIG = read_settings(ROOT / "params.yaml").paper
 
 
 def cells(rows, columns):
@@ -59,7 +60,12 @@ def test_equations_6_to_8(across, within):
         d = sorted(squared(own[x], y) for y in others)
         d_i = sorted(squared(own[x], own[y]) / (1 + 3 * squared(places[x], places[y])) for y in places if y != x)
         p[x] = sum(math.exp(-distance) for distance in d[:3] * across + d_i[:3] * within)
-    ours = density.rarity(torch.tensor(own).float(), torch.tensor(others).float() if across else None, 3, within)
+    ours = density.rarity(
+        torch.tensor(own).float(),
+        torch.tensor(others).float() if across else None,
+        replace(CONFIG, neighbours=3),
+        within,
+    )
     assert np.allclose(ours, 1 - (p - p.min()) / (p.max() - p.min()), atol=1e-4)
 
 
@@ -68,7 +74,11 @@ def test_equation_9():
     for i in places:
         high = sorted(squared(places[i], places[y]) for y in places if saliency[y] > 0.5 * saliency.max())
         weighted[i] = saliency[i] * sum(math.exp(-distance / 0.2) for distance in high[:64])
-    assert np.allclose(density.with_context(torch.tensor(saliency).float(), 0.5), weighted / weighted.max(), atol=1e-4)
+    assert np.allclose(
+        density.with_context(torch.tensor(saliency).float(), replace(CONFIG, salient=0.5)),
+        weighted / weighted.max(),
+        atol=1e-4,
+    )
 
 
 def test_each_segment_takes_its_mean(photos):
@@ -76,14 +86,13 @@ def test_each_segment_takes_its_mean(photos):
     segments, smooth = felzenszwalb(np.asarray(image), 40, 0.8, 20), np.zeros((40, 60))
     for number in np.unique(segments):
         smooth[segments == number] = saliency[segments == number].mean()
-    assert np.allclose(density.by_segments(saliency, image, 40), smooth / smooth.max())
+    assert np.allclose(density.by_segments(saliency, image, CONFIG), smooth / smooth.max())
 
 
 @pytest.mark.parametrize("sampling", ["nms", "coherent"])
-def test_equations_10_to_12_with_the_alternating_size_bias(photos, monkeypatch, sampling):
-    monkeypatch.setattr(proposals, "LINES", 5)
+def test_equations_10_to_12_with_the_alternating_size_bias(photos, sampling):
     saliency = np.random.default_rng(1).random((4, 5)).repeat(20, 0).repeat(20, 1)
-    sampler = proposals.Sampler(photos["astronaut"].resize((100, 80)), saliency, CONSTANTS)
+    sampler = proposals.Sampler(photos["astronaut"].resize((100, 80)), saliency, replace(CONFIG, box_steps=5))
     lines = product(range(0, 101, 20), range(0, 81, 16), repeat=2)
     left, expected = [(x0, y0, x1, y1) for x0, y0, x1, y1 in lines if x0 < x1 and y0 < y1], []
 
@@ -95,7 +104,7 @@ def test_equations_10_to_12_with_the_alternating_size_bias(photos, monkeypatch, 
 
     for r in (0.5, 0.75, 0.5, 0.75):
         first = max(left, key=lambda box, r=r: d(box, r))
-        blocked = [box for box in left if iou(np.array([first]), np.array([box])) > CONSTANTS.overlap]
+        blocked = [box for box in left if iou(np.array([first]), np.array([box])) > CONFIG.overlap]
         f = {box: sampler.histograms(np.array([box]))[0] for box in blocked}
         mean = sum(d(box, r) * f[box] for box in blocked) / sum(d(box, r) for box in blocked)
         expected.append(first if sampling == "nms" else min(blocked, key=lambda b, f=f, m=mean: squared(f[b], m)))
@@ -104,16 +113,17 @@ def test_equations_10_to_12_with_the_alternating_size_bias(photos, monkeypatch, 
 
 
 def test_a_histogram_counts_the_words_in_its_box(photos):
-    sampler = proposals.Sampler(photos["astronaut"].resize((96, 80)), np.ones((80, 96)), CONSTANTS)
+    sampler = proposals.Sampler(photos["astronaut"].resize((96, 80)), np.ones((80, 96)), CONFIG)
     left, right, whole = sampler.histograms(np.array([(0, 0, 48, 80), (48, 0, 96, 80), (0, 0, 96, 80)]))
     assert np.allclose((left + right) / 2, whole) and whole.sum() == pytest.approx(1) and squared(left, right) > 0.001
 
 
 @given(st.integers(40, 900), st.integers(100, 350))
 def test_windows_are_squares_that_overlap_by_half_and_cover_the_image(width, height):
-    windows = sliding_windows(width, height)
+    windows = sliding_windows(width, height, CONFIG)
     sides = windows[:, 2:] - windows[:, :2]
-    assert (sides[:, 0] == sides[:, 1]).all() and set(sides[:, 0]) == {round(min(width, height) / s) for s in SCALES}
+    assert (sides[:, 0] == sides[:, 1]).all()
+    assert set(sides[:, 0]) == {round(min(width, height) / s) for s in CONFIG.window_scales}
     for side in set(sides[:, 0]):
         for axis, length in enumerate((width, height)):
             starts = np.unique(windows[sides[:, 0] == side, axis])
@@ -137,7 +147,7 @@ def test_the_rules_for_a_positive_window(objects, expected):
 
 @given(st.integers(0, 1000))
 def test_equations_1_and_2(seed):
-    xyxy, saliency = sliding_windows(31, 23), np.zeros((23, 31))
+    xyxy, saliency = sliding_windows(31, 23, CONFIG), np.zeros((23, 31))
     windows = Boxes.of(xyxy, np.random.default_rng(seed).random(len(xyxy)) ** (1 + seed % 200))
     for (x0, y0, x1, y1), y in zip(xyxy, windows.scores, strict=True):
         saliency[y0:y1, x0:x1] += y * (y > 1 - y)

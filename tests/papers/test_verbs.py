@@ -8,8 +8,8 @@ from PIL import Image
 
 import popout
 from pipelines.settings import read_settings
-from pipelines.stage import write_json
-from popout.io.manifest import BUNDLED, CONSTANTS_FILE, TOP_DOWN_FILE, Manifest
+from popout.config import ModelConfig
+from popout.io.manifest import BUNDLED, TOP_DOWN_FILE, Manifest
 from popout.papers.he.networks import Layout, Network
 from popout.papers.he.windows import sliding_windows
 from popout.papers.siva.corpus import PixelCorpus, working_copy
@@ -17,13 +17,12 @@ from popout.structures.boxes import iou
 from popout.training.bottom_up.adapt import adapt
 from tests.imports import ROOT
 
-CONSTANTS, CUP = read_settings(ROOT / "params.yaml").paper, np.array([[150, 100, 380, 330]])
+CONFIG, CUP = read_settings(ROOT / "params.yaml").paper, np.array([[150, 100, 380, 330]])
 
 
 def untrained(folder, **changes):
     Network(Layout("unified", 4, 16, 1)).save(folder / TOP_DOWN_FILE)
-    write_json(folder / CONSTANTS_FILE, vars(replace(CONSTANTS, **changes)))
-    Manifest.seal(folder, "paper", None)
+    Manifest.seal(folder, "paper", None, ModelConfig(paper=replace(CONFIG, **changes)))
     return popout.load(folder, "cpu")
 
 
@@ -42,7 +41,7 @@ def test_paper_discovers_with_no_download_and_says_how_to_train_the_rest(lawn, c
     assert found.to_dict() == model.discover(lawn, sampling="coherent").to_dict()
     many = model.discover(scene, 1000, 0, "nms").boxes
     assert len(many) == 1000 and (np.diff(many.scores) <= 0).all() and (many.xyxy[:, 2:] <= (512, 384)).all()
-    assert model._method.bottom_up.constants == CONSTANTS
+    assert model.config.paper == CONFIG
     with pytest.raises(popout.ModelError, match="run `dvc repro`"):
         model.find(lawn, cat)
 
@@ -73,7 +72,7 @@ def test_fewer_exemplars_are_repeated_and_more_are_refused(tmp_path, photos, law
 @pytest.mark.parametrize("windows", ["sliding", "proposals"])
 def test_find_asks_about_sliding_windows_or_proposals(tmp_path, lawn, cat, windows):
     model = untrained(tmp_path, windows=windows, proposals=30)
-    asked = sliding_windows(512, 384) if windows == "sliding" else model.discover(lawn, 30, 0).boxes.xyxy
+    asked = sliding_windows(512, 384, CONFIG) if windows == "sliding" else model.discover(lawn, 30, 0).boxes.xyxy
     found = model.find(lawn, cat, 0)
     assert (iou(found.boxes.xyxy, asked).max(1) > 0.999).all() and found.score == found.boxes.scores[0]
 
@@ -82,9 +81,9 @@ def test_index_gives_it_a_corpus_in_which_no_image_is_its_own_neighbour(photos, 
     for name, image in (photos | {"lawn": lawn}).items():
         image.save(tmp_path / f"{name}.png")
     (tmp_path / "empty.png").touch()
-    done = adapt(sorted(tmp_path.glob("*.png")), tmp_path / "model", "paper", "cpu", (faults := []).append)
+    done = adapt(sorted(tmp_path.glob("*.png")), tmp_path / "model", "paper", "cpu", (errors := []).append)
     lawn.save(again := io.BytesIO(), "JPEG", quality=60)
-    similar = PixelCorpus.load(tmp_path / "model").similar(working_copy(Image.open(again)))
-    assert (done.images, len(faults), len(similar)) == (9, 1, 8) and (160, 120) not in [s.size for s in similar]
+    similar = PixelCorpus.load(tmp_path / "model").similar(working_copy(Image.open(again), CONFIG), CONFIG)
+    assert (done.images, len(errors), len(similar)) == (9, 1, 8) and (160, 120) not in [s.size for s in similar]
     both, within = (popout.load(source).discover(lawn).saliency for source in (tmp_path / "model", "paper"))
     assert np.abs(both - within).mean() > 0.01

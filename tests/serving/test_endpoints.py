@@ -76,12 +76,12 @@ def test_repeated_exemplars_are_encoded_once_and_few_are_kept(model, monkeypatch
     monkeypatch.setattr(module, "CACHED_EXEMPLARS", 2)
     endpoints, network, passes = Endpoints(model, {}), model._method._encoder._network, []
     monkeypatch.setattr(model._method._encoder, "_network", lambda pixels: passes.append(1) or network(pixels))
-    counts, known = [], len(model._method.top_down._queries)
+    counts, known = [], len(model._method.top_down._supports)
     for exemplar in (0, 0, 1, 0, 2, 3, 0):
         endpoints.answer([("identify", {"image": FILES[0], "exemplar_0": FILES[exemplar]})])
         counts.append(len(passes))
         passes.clear()
-    assert counts == [2, 1, 2, 1, 2, 2, 2] and len(model._method.top_down._queries) <= known + 2
+    assert counts == [2, 1, 2, 1, 2, 2, 2] and len(model._method.top_down._supports) <= known + 2
 
 
 def test_many_large_exemplars_are_refused_from_their_headers(image):

@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from popout.structures.boxes import Boxes, groups, iou, vote
-from popout.structures.grid_boxes import cover
+from popout.structures.boxes import Boxes, box_voting, iou, nms_groups
+from popout.structures.grid_boxes import cell_coverage
 
 box = st.tuples(*[st.integers(0, 10)] * 2, *[st.integers(1, 8)] * 2).map(
     lambda b: (b[0], b[1], b[0] + b[2], b[1] + b[3])
@@ -26,20 +26,24 @@ def test_iou_counts_pixels(a, b):
 
 @given(box)
 def test_cover_counts_pixels(a):
-    assert np.allclose(cover(torch.tensor([a]) / 4, 5, 5).view(5, 5), painted(a).reshape(5, 4, 5, 4).mean((1, 3)))
+    assert np.allclose(
+        cell_coverage(torch.tensor([a]) / 4, 5, 5).view(5, 5), painted(a).reshape(5, 4, 5, 4).mean((1, 3))
+    )
 
 
 @given(st.lists(st.tuples(box, st.floats(0, 1, width=32)), min_size=1, max_size=12))
 def test_groups_share_out_every_box_among_leaders_that_are_apart(scored):
     boxes = Boxes.of(*zip(*scored, strict=True))
-    found = list(groups([boxes], 0.4, 0))
+    found = list(nms_groups([boxes], 0.4, 0))
     leaders = boxes[[members[0] for members in found]]
     assert sorted(np.concatenate(found)) == list(range(len(boxes)))
     assert (np.triu(iou(leaders.xyxy, leaders.xyxy), 1) <= 0.4).all()
     assert (np.diff(leaders.scores) <= 0).all()
-    assert np.array_equal(vote(boxes, 0.4, 0.5).xyxy, (every := vote(boxes, 0.4, 0)).xyxy[every.scores >= 0.5])
+    assert np.array_equal(
+        box_voting(boxes, 0.4, 0.5).xyxy, (every := box_voting(boxes, 0.4, 0)).xyxy[every.scores >= 0.5]
+    )
 
 
 def test_overlapping_boxes_vote():
-    voted = vote(Boxes.of([(0, 0, 10, 10), (2, 0, 12, 10), (50, 50, 60, 60)], [0.8, 0.4, 0.1]), 0.4, 0.5)
+    voted = box_voting(Boxes.of([(0, 0, 10, 10), (2, 0, 12, 10), (50, 50, 60, 60)], [0.8, 0.4, 0.1]), 0.4, 0.5)
     assert np.allclose(voted.xyxy, [(0.4, 0, 10.4, 10)]) and np.allclose(voted.scores, [0.8])

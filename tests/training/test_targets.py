@@ -8,7 +8,7 @@ from popout.data.augmentation import jittered_crop
 from popout.data.dataset import Dataset, Record
 from popout.data.mining import exemplars, mine
 from popout.io.labels.entry import Instance
-from popout.structures.grid_boxes import cover
+from popout.structures.grid_boxes import cell_coverage
 from popout.training.top_down.targets import masks_from_boxes
 
 
@@ -22,7 +22,9 @@ def two_materials():
 
 def test_background_in_a_box_is_not_the_object():
     shape, grid = two_materials()
-    masks = masks_from_boxes(F.normalize(grid.flatten(0, 1)), cover(torch.tensor([[3.0, 3, 9, 9]]), 12, 12), ["x"])
+    masks = masks_from_boxes(
+        F.normalize(grid.flatten(0, 1)), cell_coverage(torch.tensor([[3.0, 3, 9, 9]]), 12, 12), ["x"]
+    )
     assert torch.equal(masks.view(12, 12) > 0.5, shape)
 
 
@@ -35,9 +37,9 @@ def test_mining_keeps_compact_things_and_not_the_backdrop(tmp_path):
     torch.manual_seed(0)
     scenes, records = {}, []
     for i in range(40):
-        kinds = torch.zeros(14, 14, dtype=torch.long) + i % 2
-        kinds[i % 5 : i % 5 + 4, 3:9] = 2
-        scenes[f"{i:02}"] = SimpleNamespace(patches=torch.eye(32)[kinds] + 0.02 * torch.randn(14, 14, 32))
+        materials = torch.zeros(14, 14, dtype=torch.long) + i % 2
+        materials[i % 5 : i % 5 + 4, 3:9] = 2
+        scenes[f"{i:02}"] = SimpleNamespace(patches=torch.eye(32)[materials] + 0.02 * torch.randn(14, 14, 32))
         records.append(Record("", f"{i:02}", "", 140, 140, "train", []))
     mined = mine(records, scenes, 9, tmp_path)
     assert [[i.xyxy for i in r.instances] for r in mined] == [

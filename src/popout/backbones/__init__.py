@@ -1,1 +1,1 @@
-"""Images to grids of patch features."""
+"""Pretrained networks: their definitions, their weights and their acceleration."""

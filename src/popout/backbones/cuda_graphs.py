@@ -9,17 +9,19 @@ from torch import Tensor
 
 from popout.backbones.vit import Tokens
 
-MOST_GRAPHS = 48  # they share their working memory, but each keeps its outputs
-SIGHTINGS = 3  # of a shape, before it is worth a capture
+MAX_GRAPHS = 48  # They share their working memory, but each keeps its outputs.
+CAPTURE_AFTER = 3  # Batches of one shape that must come before it is worth a capture.
 
 
 def padded(pixels: Tensor) -> Tensor:
-    """The batch, filled up to a power of two, so that shapes are few."""
+    """Fill a batch (B, H, W, 3) up to a power of two by repeating its last image, so that shapes are few."""
     spare = (1 << (len(pixels) - 1).bit_length()) - len(pixels)
     return torch.cat([pixels, pixels[-1:].expand(spare, -1, -1, -1)])
 
 
-class Replayed:
+class GraphReplay:
+    """Wraps a network, and replays a captured graph for each shape of batch that keeps coming."""
+
     def __init__(self, network: Callable[[Tensor], Tokens]) -> None:
         self._network, self._lock, self._seen = network, threading.Lock(), Counter[torch.Size]()
         self._graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Tensor, Tokens]] = {}
@@ -29,7 +31,7 @@ class Replayed:
         full = padded(pixels)
         with self._lock, torch.cuda.device(pixels.device), torch.inference_mode(False), torch.no_grad():
             self._seen[full.shape] += 1
-            if self._seen[full.shape] == SIGHTINGS and len(self._graphs) < MOST_GRAPHS:
+            if self._seen[full.shape] == CAPTURE_AFTER and len(self._graphs) < MAX_GRAPHS:
                 self._graphs[full.shape] = self._capture(full.clone())
             if full.shape not in self._graphs:
                 return self._network(pixels)

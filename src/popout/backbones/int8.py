@@ -1,7 +1,7 @@
 """Linear layers in 8-bit integers, on the oneDNN kernels inside torch.
 
-No range is calibrated: ranges from photographs clip in other domains, and on blood smears the features' error grew
-thirtyfold. None depends on the batch either.
+No activation range is calibrated, because ranges taken from photographs clip in other domains, such as microscopy.
+No range depends on the batch either, so an image's features are the same in any batch.
 """
 
 from collections.abc import Callable
@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-SIGNED, AFTER_GELU = 128, 24  # the code for zero. A GELU goes only a little below it, so most codes can lie above.
-GELU_FLOOR = 0.171
-NORMAL_STEP = 4 / 127  # of a normalised token's codes, which then span four standard deviations each way
-ROUNDER = 1.5 * 2**23  # added to a float32, it leaves the nearest whole number in the last byte
+SIGNED, AFTER_GELU = 128, 24  # Zero points. A GELU goes only a little below zero, so most codes can lie above.
+GELU_FLOOR = 0.171  # How far below zero a GELU goes.
+NORMAL_STEP = 4 / 127  # Quantisation step of a normalised token, whose codes then span four standard deviations.
+ROUNDER = 1.5 * 2**23  # Adding this to a float32 leaves the nearest whole number in its last byte.
 USUAL_TOKENS = 593  # oneDNN lays the weights out for this many, and works for any number
-EPSILON = 1e-6  # of the layer norms
+EPSILON = 1e-6  # The layer norms' epsilon, as timm has it.
 
 
 class _Int8Weights:
@@ -34,14 +34,14 @@ class _Int8Weights:
 
 
 class Int8Linear(_Int8Weights):
-    """Each token is scaled by its own range."""
+    """A linear layer that quantises each token by its own range."""
 
     def __init__(self, weight: Tensor, bias: Tensor, zero: int = SIGNED) -> None:
         super().__init__(weight, bias)
         self._zero, self._offset = zero, torch.full_like(weight[0], ROUNDER + zero)
 
     def __call__(self, x: Tensor) -> Tensor:
-        """It overwrites `x`."""
+        """Apply the layer to float32 tokens (..., C). This overwrites `x`."""
         if self._zero == SIGNED:
             step = x.abs().amax(-1, keepdim=True).clamp_(min=1e-12).div_(127)
         else:
@@ -67,12 +67,12 @@ class NormedInt8Linear(_Int8Weights):
 
 
 def steady_linear(weight: Tensor, bias: Tensor, gelu: bool = False) -> Callable[[Tensor], Tensor]:
-    """A float32 layer to go with these. MKL's sums vary with the thread count, and rounding would magnify that."""
+    """Build a float32 layer whose sums, unlike MKL's, don't vary with the thread count: rounding would magnify that."""
     packed, bias = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_TOKENS), bias.clone()
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "gelu" if gelu else "none", [], "none")
 
 
 def is_exact() -> bool:
-    """Without VNNI instructions, or if it is told not to use them, oneDNN adds pairs of products in 16 bits."""
+    """Return whether int8 products are exact here. Without VNNI, oneDNN adds pairs of them in 16 bits and overflows."""
     ones = torch.ones(64, 64, device="cpu")
     return bool(Int8Linear(ones, ones[0])(ones.clone()).allclose(65 * ones))

@@ -14,14 +14,17 @@ PRECISION_VARIABLE = "POPOUT_PRECISION"
 
 @dataclass(frozen=True)
 class Precision:
+    """The number formats of an encoder's layers."""
+
     floats: torch.dtype
-    int8: bool = False  # most linear layers work in 8-bit integers and the rest in float32; attention is in `floats`
+    int8: bool = False  # If so, most linear layers are in int8 and the rest in float32. Only attention is in `floats`.
 
     def __str__(self) -> str:
         return "int8-" * self.int8 + str(self.floats).removeprefix("torch.")
 
 
 def choose_device(name: str) -> torch.device:
+    """Return the device for "auto", "cpu", "cuda" or "cuda:N"."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, index = str(name).partition(":")
@@ -31,6 +34,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def choose_precision(device: torch.device) -> Precision:
+    """Return the fastest precision on `device`, unless POPOUT_PRECISION asks for float32."""
     asked = os.environ.get(PRECISION_VARIABLE, "").strip().lower() or "auto"
     if asked not in ("auto", "float32"):
         raise InputError(f"{PRECISION_VARIABLE} must be auto or float32, not {asked!r}")
@@ -41,7 +45,7 @@ def choose_precision(device: torch.device) -> Precision:
 
 @cache
 def _fastest_on_cpu() -> Precision:
-    """Reduced precision only where the hardware has instructions for it: emulated, it is slower than float32."""
+    """Use reduced precision only where the hardware has instructions for it. Emulated, it is slower than float32."""
     native = {name for name, present in torch.cpu.get_capabilities().items() if present is True}
     return Precision(
         torch.bfloat16 if native & {"avx512_bf16", "amx_bf16"} else torch.float32,
@@ -50,5 +54,5 @@ def _fastest_on_cpu() -> Precision:
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    """For the heads' larger products. They are too small to gain on a GPU."""
+    """Return an autocast context for the heads' larger matrix products. They are too small to gain from it on a GPU."""
     return torch.autocast("cpu", torch.bfloat16, enabled=choose_precision(device).floats == torch.bfloat16)

@@ -16,11 +16,12 @@ class _Block(nn.Module):
         self.downsample = nn.Sequential(*shortcut)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Apply one residual block to (B, C, H, W)."""
         return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_())) + self.downsample(x)).relu_()
 
 
 class ResNet(nn.Module):
-    """Of `images` RGB images stacked as channels, with the first `layers` of its four layers."""
+    """The first `layers` of ResNet-18's four layers, reading `images` RGB images that are stacked as channels."""
 
     def __init__(self, images: int, layers: int) -> None:
         super().__init__()
@@ -30,17 +31,17 @@ class ResNet(nn.Module):
             self.add_module(name, nn.Sequential(_Block(before, after), _Block(after, after)))
 
     def stem(self, pixels: Tensor, channels: slice) -> Tensor:
-        """What some of the channels add to the first convolution. It is linear, so the parts sum to the whole."""
+        """Apply the first convolution to some of its `channels`, given as (B, channels, H, W). Such parts add up."""
         return F.conv2d(pixels, self.conv1.weight[:, channels], None, 2, 3)
 
     def forward(self, stem: Tensor) -> Tensor:
-        """From the first convolution's output to (B, width)."""
+        """Turn the first convolution's output (B, 64, H / 2, W / 2) into pooled features (B, width)."""
         x = F.max_pool2d(self.bn1(stem), 3, 2, 1).relu_()
         for name in self._layers:
             x = self.get_submodule(name)(x)
         return x.mean((2, 3))
 
     def start_from(self, pretrained: dict[str, Tensor]) -> None:
-        """The first convolution is copied for each image (He et al., section 3.1), and scaled to keep its range."""
+        """Load ImageNet weights, with a scaled copy of the first convolution per image (He et al., section 3.1)."""
         images, weights = self.conv1.in_channels // 3, {name: pretrained[name] for name in self.state_dict()}
         self.load_state_dict(weights | {"conv1.weight": weights["conv1.weight"].repeat(1, images, 1, 1) / images})

@@ -5,10 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from popout.backbones.encoder import Encoder
-from popout.backbones.preprocessing import CROP_PATCHES, fit, framed
 from popout.data.augmentation import jittered_crop
 from popout.data.dataset import Record
-from popout.data.encoded import CropStore
+from popout.data.encoded import EncodedCrops
 from popout.io.images import read_image
 from popout.io.labels.entry import Box, whole_pixels
 from popout.io.progress import track
@@ -29,14 +28,14 @@ def encode_crops(
         for record, pieces in plans
         for label, box, _ in pieces
     ]
-    store = CropStore.create(folder, objects, 1 + jitters)
+    store = EncodedCrops.create(folder, objects, 1 + jitters, encoder.config)
     done = 0
     for record, pieces in track(plans, "Encoding crops"):
         image = read_image(record.path).rgb
         for _, box, seed in pieces:
             copies = [image.crop(whole_pixels(box)), *(jittered_crop(image, box, seed + 1 + j) for j in range(jitters))]
-            views = [framed(fit(copy, CROP_PATCHES, encoder.patch_size), encoder.patch_size) for copy in copies]
-            store.write(done, Crops.of([features.unframed() for features in encoder(views)]))
+            views = [encoder.fit(copy, encoder.config.crop_patches) for copy in copies]
+            store.write(done, Crops.of(encoder.encode_crops(views), encoder.config))
             done += 1
 
 

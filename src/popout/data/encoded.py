@@ -1,44 +1,40 @@
-"""Encoded scenes and crops on disk, read a few at a time so that training's memory doesn't grow with the data."""
+"""Encoded training scenes and crops on disk, read a few at a time so that memory doesn't grow with the data."""
 
 import json
 from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
 
 from popout.backbones.encoder import Encoder
-from popout.backbones.preprocessing import SCENE_PATCHES, fit
+from popout.config import EncoderConfig
 from popout.data.dataset import Record
 from popout.io.images import read_image
 from popout.io.progress import track
-from popout.modeling.crops import PADDED, Crops
-from popout.structures.features import Features
+from popout.modeling.crops import Crops
+from popout.store.cache import Store
+from popout.store.tensors import TensorStore
+from popout.structures.features import Features, max_cells
 
 BATCH = 32
 
 
-class SceneStore:
-    """A file for each image, named by its key."""
+class EncodedScenes(TensorStore[Features]):
+    """The features of each training image, by its key. They are a stage's output, so DVC keeps them up to date."""
 
     def __init__(self, folder: Path, device: torch.device) -> None:
-        self.folder, self.device = folder, device
+        super().__init__(Store(folder), Features, device)
 
     def encode(self, records: list[Record], encoder: Encoder) -> None:
+        """Encode and store each record's image."""
         for start in track(range(0, len(records), BATCH), "Encoding scenes"):
             batch = records[start : start + BATCH]
-            views = [fit(read_image(record.path).rgb, SCENE_PATCHES, encoder.patch_size) for record in batch]
+            views = [encoder.fit(read_image(record.path).rgb) for record in batch]
             for record, features in zip(batch, encoder(views), strict=True):
-                save_file(vars(features), self.folder / f"{record.key}.safetensors")
-
-    def keys(self) -> list[str]:
-        return sorted(file.stem for file in self.folder.iterdir())
-
-    def __getitem__(self, key: str) -> Features:
-        return Features(**load_file(self.folder / f"{key}.safetensors", str(self.device)))
+                self[record.key] = features
 
 
-class CropStore:
+class EncodedCrops:
     """Each object's crop, plain (copy 0) and jittered, in memory-mapped arrays of (objects, copies, ...).
 
     `labels` holds each object's class, or None for a piece of background; `sources` the key of its image; and
@@ -58,15 +54,16 @@ class CropStore:
 
     @classmethod
     def create(
-        cls, folder: Path, objects: list[tuple[str | None, str, list[float]]], copies: int, channels: int = 384
-    ) -> "CropStore":
+        cls, folder: Path, objects: list[tuple[str | None, str, list[float]]], copies: int, config: EncoderConfig
+    ) -> "EncodedCrops":
         (folder / "objects.json").write_text(json.dumps({"objects": objects, "copies": copies}))
+        cells, channels = max_cells(config.crop_patches), config.width
         for name, shape in (
-            ("patches", (PADDED, channels)),
-            ("middle", (PADDED, channels)),
+            ("patches", (cells, channels)),
+            ("intermediate", (cells, channels)),
             ("embeddings", (channels,)),
-            ("layout", (PADDED, 4)),
-            ("colours", (PADDED, 3)),
+            ("layout", (cells, 4)),
+            ("colours", (cells, 3)),
         ):
             np.lib.format.open_memmap(folder / f"{name}.npy", "w+", np.float16, (len(objects), copies, *shape))
         return cls(folder, torch.device("cpu"), writable=True)

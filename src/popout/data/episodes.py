@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from popout.data.encoded import CropStore, SceneStore
+from popout.config import ModelConfig
+from popout.data.encoded import EncodedCrops, EncodedScenes
 from popout.data.pools import Pools
-from popout.modeling.base_classes import KINDS
 
 EXEMPLAR_COUNTS = (1, 1, 2, 3, 4, 4, 4, 8, 16)
 COUNTER_EXAMPLE_COUNTS = (0, 0, 0, 0, 1, 4)
@@ -21,15 +21,22 @@ class Episodes(Pools):
     """Of one source of classes. Those of composed scenes are named FAMILY/NUMBER/ORIGIN."""
 
     def __init__(
-        self, scenes: SceneStore, crops: CropStore, random: np.random.Generator, source: Source = "labelled"
+        self,
+        scenes: EncodedScenes,
+        crops: EncodedCrops,
+        random: np.random.Generator,
+        config: ModelConfig,
+        source: Source = "labelled",
     ) -> None:
         super().__init__(crops.labels, crops.sources, random)
-        self.scenes, self.crops, self.source = scenes, crops, source
+        self.scenes, self.crops, self.config, self.source = scenes, crops, config, source
         # Each class that is common enough to be known by heart, and its slot.
-        self.kinds = {
+        self.base_classes = {
             label: slot
             for slot, (label, pool) in enumerate(self.pools.items())
-            if slot < KINDS and len(set(self.sources[pool])) >= MIN_KIND_IMAGES and source == "labelled"
+            if slot < config.association.max_base_classes
+            and len(set(self.sources[pool])) >= MIN_KIND_IMAGES
+            and source == "labelled"
         }
 
     def counts(self) -> tuple[int, int]:

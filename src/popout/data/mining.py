@@ -18,7 +18,7 @@ from torch.nn import functional as F
 
 from popout.backbones.precision import mixed_precision
 from popout.data.dataset import Record
-from popout.data.encoded import SceneStore
+from popout.data.encoded import EncodedScenes
 from popout.io.labels.entry import Instance
 from popout.io.progress import track
 from popout.modeling.clustering import cluster
@@ -32,7 +32,7 @@ COMPACT_SHARE = 0.5  # of a class's cells that must lie in compact blobs; sky an
 EXEMPLARS = 20  # of a class, each from another image
 
 
-def mine(records: list[Record], scenes: SceneStore, most: int, folder: Path) -> list[Record]:
+def mine(records: list[Record], scenes: EncodedScenes, most: int, folder: Path) -> list[Record]:
     """The same images, with the instances of up to `most` mined classes and a picture of which covers each cell."""
     records = sorted(records, key=lambda record: record.key)
     if not most or len(records) < 2 * SCENES_A_CLUSTER:

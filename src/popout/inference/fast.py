@@ -1,6 +1,7 @@
-"""The `fast` method: both halves read one pass of a frozen encoder."""
+"""The `fast` method, whose two halves share one pass of a frozen encoder. `Method` describes its interface."""
 
 import math
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -8,61 +9,64 @@ import torch
 from safetensors.torch import load_file
 
 from popout.backbones.encoder import BATCH_PATCHES, Encoder
-from popout.backbones.preprocessing import CROP_PATCHES, SCENE_PATCHES
-from popout.inference.bottom_up.discovery import BottomUp
+from popout.config import ModelConfig
+from popout.inference.bottom_up.discovery import Discoverer
 from popout.inference.top_down.search import Searcher
-from popout.inference.views import PatchScene, encode_views
+from popout.inference.views import PatchScene, View, encode_views
 from popout.io.manifest import TOP_DOWN_FILE, Manifest
 from popout.modeling.top_down import TopDown
-from popout.structures.boxes import area, intersection
-from popout.structures.concept import Concept
-from popout.structures.grid_boxes import cover
+from popout.structures.boxes import area
+from popout.structures.grid_boxes import cell_coverage
 from popout.structures.raster import Raster
 from popout.structures.scene import Scene
 
-LEAST_CELLS = 2  # in a box that a view shows well
-
 
 class Fast:
-    sampling = "nms"
+    """A loaded model of the `fast` method."""
 
-    def __init__(self, folder: Path, manifest: Manifest, device: torch.device) -> None:
+    how_to_get_top_down = "it was built without labels; use the bundled model"
+
+    def __init__(self, folder: Path, manifest: Manifest, config: ModelConfig, device: torch.device) -> None:
         assert manifest.encoder
-        self._encoder = Encoder(manifest.encoder, device)
+        self._config, self._encoder = config, Encoder(manifest.encoder, config.encoder, device)
+        self.bottom_up, self.top_down = Discoverer.load(folder, config, device) if manifest.bottom_up else None, None
         if manifest.top_down:
-            heads = TopDown()
-            heads.load_state_dict(load_file(folder / TOP_DOWN_FILE))
-            self.top_down = Searcher(heads.to(device))
-        if manifest.bottom_up:
-            self.bottom_up = BottomUp.load(folder, device)
+            heads = TopDown(config).load_weights(load_file(folder / TOP_DOWN_FILE))
+            self.top_down = Searcher(heads.to(device), self._encoder, config)
 
     def scene(self, image: Raster | Scene) -> PatchScene:
-        """Another model's scene is encoded again rather than misread."""
+        """Return a scene for the image. Another model's scene is encoded again rather than misread."""
         if isinstance(image, PatchScene) and image.encoder is self._encoder:
             return image
         return PatchScene(image.raster if isinstance(image, Scene) else image, self._encoder)
 
-    def batch(self, crops: bool) -> int:
-        return math.ceil(BATCH_PATCHES[self._encoder.device.type] / (CROP_PATCHES if crops else SCENE_PATCHES))
+    def batch_size(self, crops: bool) -> int:
+        """Return how many scenes, or crops, fill one pass of the encoder."""
+        patches = self._config.encoder.crop_patches if crops else self._config.encoder.scene_patches
+        return math.ceil(BATCH_PATCHES[self._encoder.device.type] / patches)
 
     def encode(self, scenes: list[PatchScene], crops: bool) -> None:
+        """Encode each scene's whole view or, with `crops`, its view as a crop."""
         encode_views([(scene, scene.as_crop if crops else scene.whole) for scene in scenes])
 
-    def prepare(self, concept: Concept) -> None:
-        self.top_down.query(concept, self._encoder)
-
     def describe(self, scene: PatchScene, xyxy: np.ndarray) -> np.ndarray:
-        """The mean patch of each box, in the coarsest view so far encoded that shows it well."""
-        described = np.zeros((len(xyxy), scene.features(scene.whole).patches.shape[2]), np.float32)
-        waiting = np.arange(len(xyxy))
-        for view in scene.views():
-            features, (x0, y0, x1, y1) = scene.features(view), view.window
-            (rows, columns), boxes = features.shape, xyxy[waiting]
-            cells = (boxes - (x0, y0, x0, y0)) * ([columns / (x1 - x0), rows / (y1 - y0)] * 2)
-            held = intersection(boxes, np.array([view.window]))[:, 0] >= 0.9 * area(boxes)
-            weights = cover(features.patches.new_tensor(cells[held], dtype=torch.float32), rows, columns)
-            means = weights @ features.patches.flatten(0, 1).float()
-            described[waiting[held]] = (means / weights.sum(1, keepdim=True).clamp(min=1e-9)).cpu().numpy()
-            if not len(waiting := waiting[~held | (area(cells) < LEAST_CELLS)]):
-                break
+        """Return each box's mean patch (N, C), in a view that depends on that box alone."""
+        described, by_view = np.zeros((len(xyxy), self._config.encoder.width), np.float32), defaultdict(list)
+        for number, box in enumerate(xyxy):
+            by_view[self._view_showing(scene, box)].append(number)
+        for view, numbers in by_view.items():
+            patches = scene.features(view).patches.float()
+            weights = cell_coverage(patches.new_tensor(view.to_cells(xyxy[numbers], patches.shape)), *patches.shape[:2])
+            means = weights @ patches.flatten(0, 1) / weights.sum(1, keepdim=True).clamp(min=1e-9)
+            described[numbers] = means.cpu().numpy()
         return described
+
+    def _view_showing(self, scene: PatchScene, box: np.ndarray) -> View:
+        """Return the whole view or, for a tiny box, the coarsest tile of a fixed pyramid that shows it well."""
+        search, size, tiles = self._config.search, np.array([scene.width, scene.height]), 1
+        cell_area = size.prod() / self._config.encoder.scene_patches
+        finest = self._config.tiling.min_cell_pixels**2 * search.describe_zoom**2
+        while area(box) < search.describe_min_cells * cell_area and cell_area >= finest:
+            tiles, cell_area = tiles * search.describe_zoom, cell_area / search.describe_zoom**2
+        tile = ((box[:2] + box[2:]) / 2 * tiles // size).clip(0, tiles - 1)
+        return View(tuple((np.r_[tile, tile + 1] * np.tile(size, 2) // tiles).tolist()))

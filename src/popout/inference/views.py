@@ -1,4 +1,4 @@
-"""An image with its features, each view encoded once and only when something asks for it."""
+"""An image with its features. Each view of it is encoded once, and only when something asks for it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,32 +10,33 @@ from torch import Tensor
 
 from popout.backbones.encoder import Encoder
 from popout.backbones.precision import mixed_precision
-from popout.backbones.preprocessing import CROP_PATCHES, SCENE_PATCHES, fit, framed, grid_shape
+from popout.config import EdgeConfig
 from popout.inference.edges import Edges
-from popout.structures.boxes import area
 from popout.structures.features import Features
 from popout.structures.raster import Raster, Window
 from popout.structures.scene import Scene
 
-BLANK_RANGE = 2  # grey levels
-
 
 @dataclass(frozen=True)
 class View:
-    """A window of an image, and the number of patches that it is encoded with."""
+    """A window of an image that is encoded in one pass, either as a scene or as the crop of one object."""
 
     window: Window
-    patches: int = SCENE_PATCHES
-    framed: bool = False
+    is_crop: bool = False
 
     def to_pixels(self, xyxy: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        """From cells of this view's grid to pixels of the image, for (..., 4) boxes."""
+        """Convert (..., 4) boxes from cells of this view's grid, which has that `shape`, to pixels of the image."""
         x0, y0, x1, y1 = self.window
         pixels = xyxy * np.array([(x1 - x0) / shape[1], (y1 - y0) / shape[0]] * 2) + (x0, y0, x0, y0)
         return np.minimum(pixels, (x1, y1, x1, y1)).astype(np.float32)
 
+    def to_cells(self, xyxy: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Convert (..., 4) boxes from pixels of the image to cells of this view's grid."""
+        x0, y0, x1, y1 = self.window
+        return (xyxy - (x0, y0, x0, y0)) * ([shape[1] / (x1 - x0), shape[0] / (y1 - y0)] * 2)
+
     def peak(self, cells: np.ndarray) -> tuple[float, float]:
-        """The centre of the highest cell, in pixels of the image."""
+        """Return the centre of the highest of the `cells` (rows, columns), as x and y in pixels of the image."""
         row, column = np.unravel_index(cells.argmax(), cells.shape)
         x, y, _, _ = self.to_pixels(np.array([column, row] * 2) + 0.5, cells.shape).tolist()
         return x, y
@@ -48,59 +49,53 @@ class PatchScene(Scene):
         super().__init__(raster)
         self.encoder = encoder
         self.whole = View((0, 0, self.width, self.height))
-        self.as_crop = View(raster.opaque_part((0, 0, *raster.size)) or self.whole.window, CROP_PATCHES, True)
+        self.as_crop = View(raster.opaque_part((0, 0, *raster.size)) or self.whole.window, is_crop=True)
         self._features: dict[View, Features] = {}
         self._blank: dict[View, bool] = {}
 
     def pixels(self, view: View) -> np.ndarray:
+        """Return a view's pixels as the encoder reads them: (H, W, 3) uint8."""
         image, window = self.raster.showing(view.window)
-        return fit(image, view.patches, self.encoder.patch_size, window)
+        return self.encoder.fit(image, self.encoder.config.crop_patches if view.is_crop else None, window)
 
     def features(self, view: View) -> Features:
+        """Return a view's features, encoding it if need be."""
         encode_views([(self, view)])
         return self._features[view]
 
-    def views(self) -> list[View]:
-        """The whole view and the tiles that have been encoded, largest first."""
-        return sorted((v for v in self._features if not v.framed), key=lambda view: -area(np.array(view.window)))
-
     def is_blank(self, view: View) -> bool:
-        """Whether the view is one flat colour. An encoder describes even that, and heads would read shapes into it."""
+        """Return whether a view is one flat colour. The heads would otherwise read shapes into its features."""
         encode_views([(self, view)])
         return self._blank[view]
 
     def opacity(self, view: View) -> Tensor | None:
-        """The opaque share of each cell, if any pixel is transparent."""
+        """Return the opaque share (N,) of each of a view's cells, or None if the image has no transparency."""
         if self.raster.alpha is None:
             return None
-        x0, y0, x1, y1 = view.window
-        cells = self.raster.alpha.resize(
-            grid_shape(x1 - x0, y1 - y0, view.patches)[::-1], Image.Resampling.BOX, view.window
-        )
+        cells = self.raster.alpha.resize(self.features(view).shape[::-1], Image.Resampling.BOX, view.window)
         return torch.tensor(list(cells.tobytes()), device=self.encoder.device) / 255
 
-    def binding(self, view: View) -> Tensor:
-        """Kept for the whole view only: it is twice the size of a view's features."""
+    def attention_affinity(self, view: View) -> Tensor:
+        """Return a view's affinities (2, N, N). Only the whole view's are kept, as they outweigh its features."""
 
         def compute() -> Tensor:
             with mixed_precision(self.encoder.device):
-                return self.features(view).binding()
+                return self.features(view).attention_affinity()
 
-        return self.derived("binding", compute) if view == self.whole else compute()
+        return self.derived("attention_affinity", compute) if view == self.whole else compute()
 
-    def edges(self, view: View) -> Edges:
+    def edges(self, view: View, config: EdgeConfig) -> Edges:
+        """Return what draws a map on this view's grid along the image's edges."""
         return self.derived(
-            ("edges", view), lambda: Edges(*self.raster.showing(view.window), self.features(view).shape)
+            ("edges", view), lambda: Edges(*self.raster.showing(view.window), self.features(view).shape, config)
         )
 
 
 def encode_views(wanted: Sequence[tuple[PatchScene, View]]) -> None:
-    """Encode, as one batch, those of the views that their scenes don't have yet. The scenes share an encoder."""
-    missing = [(scene, view) for scene, view in wanted if view not in scene._features]
-    if missing:
-        encoder = missing[0][0].encoder
-        pixels = [scene.pixels(view) for scene, view in missing]
-        shown = [framed(p, encoder.patch_size) if v.framed else p for (_, v), p in zip(missing, pixels, strict=True)]
-        for (scene, view), seen, features in zip(missing, pixels, encoder(shown), strict=True):
-            scene._blank[view] = bool((seen.max(0).max(0) - seen.min(0).min(0)).max() <= BLANK_RANGE)
-            scene._features[view] = features.unframed() if view.framed else features
+    """Encode, in batches, those views that are not encoded yet. They share an encoder, and all or none are crops."""
+    if missing := [(scene, view) for scene, view in wanted if view not in scene._features]:
+        encoder, pixels = missing[0][0].encoder, [scene.pixels(view) for scene, view in missing]
+        encoded = encoder.encode_crops(pixels) if missing[0][1].is_crop else encoder(pixels)
+        for (scene, view), shown, features in zip(missing, pixels, encoded, strict=True):
+            scene._blank[view] = bool((shown.max(0).max(0) - shown.min(0).min(0)).max() <= encoder.config.blank_range)
+            scene._features[view] = features

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from popout.config import TilingConfig
 from popout.errors import InputError
-from popout.inference.top_down.tiling import surroundings
 from popout.io.images import ImageLike, read_image
 from popout.io.limits import BOX_SLACK, MAX_EXEMPLARS
 from popout.structures.boxes import side
 from popout.structures.concept import SUFFIX, Concept, Context, Exemplar
 from popout.structures.raster import Raster
+from popout.structures.tiles import surroundings
 
-KEPT_SIDE = 512  # pixels along the longer side of a stored picture: more than the encoder reads
+KEPT_SIDE = 512  # Pixels along the longer side of a stored picture, which is more than the encoder reads.
 ExemplarLike = ImageLike | tuple[ImageLike, Sequence[float] | np.ndarray]
 
 
@@ -41,7 +42,7 @@ def read_concept(
 
 
 def load_concepts(folder: Path) -> dict[str, Concept]:
-    """A folder's concepts, by file name without the suffix."""
+    """Load a folder's concepts, by file name without the suffix."""
     concepts = {file.stem: Concept.load(file) for file in sorted(folder.glob(f"[!.]*{SUFFIX}"))}
     if not concepts:
         raise InputError(f"there are no {SUFFIX} files in {folder}; `popout concept` makes them")
@@ -61,13 +62,13 @@ def _is_boxed(given: object) -> bool:
 
 
 def exemplar_list(given: Any) -> list:
-    """One exemplar may stand for a list of one."""
+    """Return the exemplars as a list, whether none, one or several were given."""
     single = _is_boxed(given) or isinstance(given, str | bytes | np.ndarray) or not isinstance(given, Iterable)
     return [] if given is None else [given] if single else list(given)
 
 
 def split_exemplar(given: Any) -> tuple[Any, Any]:
-    """Its image, and its box or None."""
+    """Return an exemplar's image, and its box or None."""
     return (given[0], given[1]) if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
 
 
@@ -77,6 +78,7 @@ def _read_given(given: Any, role: str) -> Exemplar:
 
 
 def read_exemplar(raster: Raster, box: Sequence[float] | np.ndarray | None) -> Exemplar:
+    """Cut an exemplar out of an image: the xyxy `box` with its surroundings or, with no box, all that is opaque."""
     whole = (0, 0, *raster.rgb.size)
     window = whole if box is None else _checked_box(box, raster)
     opaque = raster.opaque_part(window)
@@ -84,7 +86,7 @@ def read_exemplar(raster: Raster, box: Sequence[float] | np.ndarray | None) -> E
         raise InputError(f"{raster.name} is wholly transparent where its object should be")
     if window == whole:
         return Exemplar(_cut(raster, opaque), None)
-    x0, y0, x1, y1 = view = surroundings(opaque, *raster.rgb.size)
+    x0, y0, x1, y1 = view = surroundings(opaque, *raster.rgb.size, TilingConfig())
     shares = (np.subtract(opaque, (x0, y0, x0, y0)) / ([x1 - x0, y1 - y0] * 2)).tolist()
     return Exemplar(
         _cut(raster, opaque),

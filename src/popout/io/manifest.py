@@ -1,61 +1,68 @@
-"""A model on disk: a folder of safetensors and faiss files under a versioned JSON manifest. Nothing is pickled."""
+"""A model on disk: a folder of safetensors, faiss and JSON files under a versioned manifest. Nothing is pickled."""
 
 import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from popout.config import PretrainedWeights
+from popout.config import ModelConfig, PretrainedWeights
 from popout.errors import ModelError
-from popout.io.files import file_sha256
+from popout.io.files import PACKAGE, file_sha256
 from popout.structures.saving import write_atomically
 
-FORMAT, VERSION = "popout-model", 2
-MANIFEST_FILE, TOP_DOWN_FILE, BOTTOM_UP_FILE = "manifest.json", "top_down.safetensors", "bottom_up.safetensors"
-CONSTANTS_FILE = "paper.json"  # all that the `paper` method's discovery half needs
-ORIGIN_FILE = "origin.txt"  # NAME/VERSION, beside a model that came from the registry
-BUNDLED = Path(__file__).parents[1] / "bundled"
-PAPER = Path(__file__).parents[1] / "papers/siva/without_corpus"
+FORMAT, VERSION, OLDEST_VERSION = "popout-model", 3, 2
+MANIFEST_FILE, CONFIG_FILE = "manifest.json", "config.json"
+TOP_DOWN_FILE, BOTTOM_UP_FILE = "top_down.safetensors", "bottom_up.safetensors"
+ORIGIN_FILE = "origin.txt"  # It holds NAME/VERSION, beside a model that came from the registry.
+BUNDLED, PAPER = PACKAGE / "bundled", PACKAGE / "papers/siva/without_corpus"
+# Format 2 had no config.json. Its models all ran with these values, and a `paper` model kept a few in paper.json.
+FORMAT_2_CONFIG, FORMAT_2_PAPER_FILE = Path(__file__).with_name("format_2_config.json"), "paper.json"
 
 
 @dataclass(frozen=True)
 class Manifest:
-    method: str
-    encoder: PretrainedWeights | None  # to download. A `paper` model holds all its weights.
-    files: dict[str, str]  # name to SHA-256
+    """What a model is made of."""
+
+    method: str  # "fast" or "paper"
+    encoder: PretrainedWeights | None  # The weights to download. A `paper` model holds all of its own.
+    files: dict[str, str]  # The SHA-256 of each file, by name.
 
     @property
     def top_down(self) -> bool:
+        """Whether the model can `find` and `identify`."""
         return TOP_DOWN_FILE in self.files
 
     @property
     def bottom_up(self) -> bool:
-        return BOTTOM_UP_FILE in self.files or CONSTANTS_FILE in self.files
+        """Whether the model can `discover`. The `paper` method needs no weights for that."""
+        return BOTTOM_UP_FILE in self.files or self.method == "paper"
 
     @property
     def drafts(self) -> bool:
-        """Whether its method mostly reads a large image at a reduced size."""
+        """Whether the method mostly reads a large image at a reduced size, so that a draft of a JPEG will do."""
         return self.method == "fast"
 
     @property
     def fingerprint(self) -> str:
-        """Equal for two models exactly when all their weights are."""
+        """A hash that is equal for two models exactly when their weights and configurations are."""
         return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
 
     @classmethod
-    def seal(cls, folder: Path, method: str, encoder: PretrainedWeights | None) -> None:
-        """Make a model of the files in `folder`."""
+    def seal(cls, folder: Path, method: str, encoder: PretrainedWeights | None, config: ModelConfig) -> None:
+        """Make a model of the files in `folder`, by writing its configuration and its manifest."""
+        write_atomically(folder / CONFIG_FILE, config.to_json())
         manifest = cls(method, encoder, {file.name: file_sha256(file) for file in sorted(folder.iterdir())})
         stored = {"format": FORMAT, "version": VERSION, **asdict(manifest)}
         write_atomically(folder / MANIFEST_FILE, json.dumps(stored, indent=2).encode() + b"\n")
 
     @classmethod
     def parse(cls, content: bytes, origin: Path) -> "Manifest":
+        """Parse the bytes of a manifest. `origin` is the folder or archive that errors name."""
         try:
             stored = json.loads(content)
             if stored["format"] == FORMAT and stored["version"] > VERSION:
                 raise ModelError(f"{origin} was written by a newer popout (format {stored['version']}); upgrade popout")
-            if stored["format"] == FORMAT and stored["version"] < VERSION:
+            if stored["format"] == FORMAT and stored["version"] < OLDEST_VERSION:
                 raise ModelError(f"{origin} dates from before popout's first release; build it again with `dvc repro`")
             encoder = None if stored["method"] == "paper" else PretrainedWeights(**stored["encoder"])
             manifest = cls(stored["method"], encoder, dict(stored["files"]))
@@ -69,7 +76,7 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
-        """The manifest, once every file that it lists has been checked."""
+        """Read a model's manifest, and check the hash of every file that it lists."""
         if not (folder / MANIFEST_FILE).is_file():
             raise ModelError(f"{folder} is not a model: give a folder with a {MANIFEST_FILE}, or models:/NAME@ALIAS")
         manifest = cls.parse((folder / MANIFEST_FILE).read_bytes(), folder)
@@ -78,8 +85,18 @@ class Manifest:
                 raise ModelError(f"{folder / name} is missing or damaged; copy or build the model again")
         return manifest
 
+    def config(self, folder: Path) -> ModelConfig:
+        """Read the configuration of this model, whose files are in `folder`."""
+        try:
+            stored = json.loads((folder / CONFIG_FILE if CONFIG_FILE in self.files else FORMAT_2_CONFIG).read_bytes())
+            if FORMAT_2_PAPER_FILE in self.files:
+                stored["paper"] |= json.loads((folder / FORMAT_2_PAPER_FILE).read_bytes())
+            return ModelConfig.from_dict(stored)
+        except (ValueError, KeyError, TypeError) as error:
+            raise ModelError(f"{folder / CONFIG_FILE} is not a whole configuration: {error!r}") from error
+
 
 def version_name(folder: Path, manifest: Manifest) -> str:
-    """The start of its fingerprint, after NAME/VERSION+ if it came from the registry."""
+    """Return the start of a model's fingerprint, after "NAME/VERSION+" if it came from the registry."""
     origin = folder / ORIGIN_FILE
     return (f"{origin.read_text('utf-8')}+" if origin.exists() else "") + manifest.fingerprint[:12]

@@ -8,7 +8,7 @@ from popout.io.registry import fetch
 
 
 def model_folder(source: str | os.PathLike[str] | None) -> Path:
-    """Where the bundled model, "paper", a folder, or a version in the MLflow registry lies."""
+    """Return the folder of the bundled model (None), of "paper", of a path, or of a version in the MLflow registry."""
     if isinstance(source, str) and source.startswith("models:/"):
         return fetch(source)
     if source == "paper" and not Path("paper", MANIFEST_FILE).exists():

@@ -1,102 +1,116 @@
-"""A head with which each patch predicts the box of the object that it belongs to. It knows no concepts."""
+"""A class-agnostic head with which each cell predicts the box of the object that it belongs to."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from popout.config import BoxHeadConfig
 from popout.structures.features import cell_centres
-from popout.structures.grid_boxes import clipped
+from popout.structures.grid_boxes import clip_to_grid
 
-WIDTH, HEADS, ROUNDS = 96, 3, 3
-CONTENT = 28  # of a head's 32 numbers; the other four carry position
-START_SIZE = 8.0  # cells
+POSITION_CHANNELS = 4  # Of each attention head, for x, y and their squares. The rest carry content.
 
 
 class BoxHead(nn.Module):
-    def __init__(self, channels: int = 384) -> None:
+    """Starts a box at each cell, and refines it in a few rounds of attention."""
+
+    def __init__(self, channels: int, config: BoxHeadConfig) -> None:
         super().__init__()
-        self.embed = nn.Sequential(nn.Dropout(0.1), nn.Linear(channels, WIDTH))
-        self.neighbours = nn.Conv2d(WIDTH, WIDTH, 3, padding=1, groups=WIDTH)
-        self.mix = _mlp(WIDTH, WIDTH)
-        self.rounds = nn.ModuleList(_Round() for _ in range(ROUNDS))
+        self._start_size, width = config.start_size, config.width
+        self.embed = nn.Sequential(nn.Dropout(0.1), nn.Linear(channels, width))
+        self.neighbours = nn.Conv2d(width, width, 3, padding=1, groups=width)
+        self.mix = _mlp(width, width)
+        self.rounds = nn.ModuleList(_Round(config) for _ in range(config.rounds))
 
-    def forward(self, patches: Tensor, binding: Tensor, asked: Tensor | None = None) -> Tensor:
-        """From unit `patches` (B, rows, columns, C), for the Q cells `asked` (B, Q), by default all of them.
+    def forward(self, patches: Tensor, affinity: Tensor, queried: Tensor | None = None) -> Tensor:
+        """Predict boxes from unit `patches` (B, rows, columns, C), for Q `queried` cells (B, Q) or by default for all.
 
-        `binding` is those cells' (B, 2, Q, N). Returns each round's xyxy in cells (ROUNDS, B, Q, 4).
+        `affinity` (B, 2, Q, N) is those cells' attention affinity. Returns xyxy in cells (rounds, B, Q, 4).
         """
         count, rows, columns, channels = patches.shape
         cells = self.embed(patches * channels**0.5)
         cells = (cells + self.mix(self.neighbours(cells.permute(0, 3, 1, 2)).permute(0, 2, 3, 1))).flatten(1, 2)
         places = cell_centres(rows, columns, patches.device)
         extent = places.new_tensor([columns, rows])
-        state, own = _of_asked(cells, asked), _of_asked(places.expand(count, -1, -1), asked)
-        centre, size, rounds = own, torch.full_like(own, START_SIZE), []
+        state, own = _of_queried(cells, queried), _of_queried(places.expand(count, -1, -1), queried)
+        centre, size, rounds = own, torch.full_like(own, self._start_size), []
         for refine in self.rounds:
-            state, change = refine(state, cells, binding, asked, places, own, extent, centre, size)
+            state, change = refine(state, cells, affinity, queried, places, own, extent, centre, size)
             centre, size = centre + change[..., :2] * size, size * change[..., 2:].clamp(-3, 3).exp()
             rounds.append(torch.cat([centre - size / 2, centre + size / 2], -1))
             centre, size = centre.detach(), size.detach().clamp(0.5, 100)
         return torch.stack(rounds)
 
-    def predict(self, patches: Tensor, binding: Tensor) -> Tensor:
-        """For one grid (rows, columns, C): each cell's xyxy inside the grid (N, 4)."""
-        return clipped(self(patches[None], binding[None])[-1, 0], *patches.shape[:2])
+    def predict(self, patches: Tensor, affinity: Tensor) -> Tensor:
+        """Return each cell's final xyxy (N, 4) for one grid of unit `patches` (rows, columns, C)."""
+        return clip_to_grid(self(patches[None], affinity[None])[-1, 0], *patches.shape[:2])
 
 
 class _Round(nn.Module):
-    """Attend to like and bound patches near the current box, then move it by where they lie and how they spread."""
+    """One round: attend to similar cells near the current box, then move it by where they lie and how they spread."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: BoxHeadConfig) -> None:
         super().__init__()
-        self.key_value = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 2 * HEADS * CONTENT))
-        self.query = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, HEADS * CONTENT))
-        self.reach = nn.Parameter(torch.linspace(-1, 1.5, HEADS).view(HEADS, 1, 1))
-        self.bond = nn.Parameter(torch.tensor([[0.0, 0], [0.2, 1], [0.6, 1]]))
-        self.read = nn.Linear(HEADS * (CONTENT + 4) + 8, WIDTH)
-        self.mix = _mlp(WIDTH, WIDTH)
-        self.change = _mlp(WIDTH, 4)
+        self._config, width, heads = config, config.width, config.heads
+        content = width - heads * POSITION_CHANNELS
+        self.key_value = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * content))
+        self.query = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, content))
+        self.reach = nn.Parameter(torch.linspace(-1, 1.5, heads).view(heads, 1, 1))  # How near each head looks.
+        # How much each head heeds the two attention affinities.
+        self.bond = nn.Parameter(torch.tensor([[0.0, 0], [0.2, 1], [0.6, 1]])[torch.arange(heads) % 3])
+        self.read = nn.Linear(width + 8, width)
+        self.mix = _mlp(width, width)
+        self.change = _mlp(width, 4)
 
     def forward(
         self,
         state: Tensor,
         cells: Tensor,
-        binding: Tensor,
-        asked: Tensor | None,
+        affinity: Tensor,
+        queried: Tensor | None,
         places: Tensor,
         own: Tensor,
         extent: Tensor,
         centre: Tensor,
         size: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        key, value = self.key_value(cells).unflatten(-1, (2, HEADS, CONTENT)).permute(2, 0, 3, 1, 4)
-        # A patch asks with its own key, so "like me" works for objects that training never showed.
-        query = _of_asked(key, asked) + 0.3 * self.query(state).unflatten(-1, (HEADS, CONTENT)).transpose(1, 2)
+        """Return the Q queried cells' new `state` (B, Q, width), and the change (B, Q, 4) to their boxes.
+
+        `cells` (B, N, width) lie at `places` (N, 2) in a grid of `extent` (2,). The queried cells lie at `own`, and
+        their boxes have a `centre` and a `size`: each of these is (B, Q, 2), in cells.
+        """
+        key, value = self.key_value(cells).unflatten(-1, (2, self._config.heads, -1)).permute(2, 0, 3, 1, 4)
+        # A cell queries with its own key, so "similar to me" works for objects that training never showed.
+        query = _of_queried(key, queried) + 0.3 * self.query(state).unflatten(-1, (self._config.heads, -1)).transpose(
+            1, 2
+        )
         # A Gaussian about the box is a dot product with (x, y, x^2, y^2), and the attended mean of those four
         # gives the centre and spread.
         offsets, middle, scale = places - extent / 2, (centre - extent / 2)[:, None], size[:, None]
         powers = torch.cat([offsets, offsets**2], -1).expand(*key.shape[:3], 4)
         sharpness = self.reach.exp() / scale**2
         query = torch.cat([query * 0.4, 2 * sharpness * middle, -sharpness], -1)
-        bonds = (3 * self.bond @ binding.flatten(2)).unflatten(2, binding.shape[2:])
+        bonds = (3 * self.bond @ affinity.flatten(2)).unflatten(2, affinity.shape[2:])
         key, value = (torch.cat([part, powers], -1) for part in (key, value))
         seen = F.scaled_dot_product_attention(query, key, value, bonds, scale=1)
-        content, mean, square = seen.split([CONTENT, 2, 2], -1)
+        content, mean, square = seen.split([seen.shape[-1] - POSITION_CHANNELS, 2, 2], -1)
         spread = ((square - mean**2).clamp(min=0) + 0.1).sqrt()
         seen = torch.cat([content, 4 * (mean - middle) / scale, 2 * (3.5 * spread / scale).log()], -1)
         to_edges = (torch.cat([centre, extent - centre], -1) / size.repeat(1, 1, 2)).clamp(-1, 2)
-        geometry = [to_edges, 2 * (own - centre) / size, (size / START_SIZE).log()]
+        geometry = [to_edges, 2 * (own - centre) / size, (size / self._config.start_size).log()]
         state = state + self.read(torch.cat([seen.transpose(1, 2).flatten(2), *geometry], -1))
         state = state + self.mix(state)
         return state, 0.3 * self.change(state)
 
 
-def _of_asked(values: Tensor, asked: Tensor | None) -> Tensor:
-    """From (B, ..., N, C) to (B, ..., Q, C)."""
+def _of_queried(values: Tensor, queried: Tensor | None) -> Tensor:
+    """Select the queried cells (B, ..., Q, C) from all of them (B, ..., N, C)."""
     return (
-        values if asked is None else values.take_along_dim(asked.view(len(asked), *[1] * (values.ndim - 3), -1, 1), -2)
+        values
+        if queried is None
+        else values.take_along_dim(queried.view(len(queried), *[1] * (values.ndim - 3), -1, 1), -2)
     )
 
 
-def _mlp(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.LayerNorm(inputs), nn.Linear(inputs, WIDTH), nn.GELU(), nn.Linear(WIDTH, outputs))
+def _mlp(width: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Linear(width, outputs))

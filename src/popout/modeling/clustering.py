@@ -1,4 +1,4 @@
-"""Summing up an image's patches in a few vectors: an exemplar's parts, or a corpus image's prototypes."""
+"""Summarising an image's patches in a few vectors: an exemplar's parts, or a corpus image's prototypes."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 
 def cluster(patches: Tensor, weights: Tensor, count: int, rounds: int = 3) -> Tensor:
-    """Weighted spherical k-means: unit `patches` (B, N, C) and `weights` (B, N) to unit centres (B, count, C).
+    """Return unit centres (B, count, C) of unit `patches` (B, N, C) with `weights` (B, N), by spherical k-means.
 
     Seeds lie at equal steps of cumulative weight, so the result is repeatable and favours heavy patches.
     """

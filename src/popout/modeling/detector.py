@@ -3,8 +3,8 @@
 The paper runs its network on some 500 windows and sums them (Eq 1). Here one small network reads the similarity of
 every patch to the exemplars, and each patch's predicted box takes the place of a window.
 
-Nothing that tells the training classes from other things is an input, unless the concept is one of them: with such
-cues, the encoder's attention for one, the head does worse on new classes.
+Unless the concept is a base class, no input tells the base classes from other things. With such inputs, the encoder's
+attention for one, the head does worse on novel classes.
 """
 
 from dataclasses import dataclass, replace
@@ -14,202 +14,206 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from popout.modeling.association import MIDDLE_SHARE, Association
-from popout.modeling.base_classes import EVIDENCE, kind_evidence, with_odds
+from popout.config import DetectorConfig, ModelConfig
+from popout.modeling.association import Association
+from popout.modeling.base_classes import BASE_CLASS_CHANNELS, base_class_inputs, with_logits
 from popout.modeling.box_head import BoxHead
-from popout.modeling.prompts import COMPARISONS, FACTS, ExemplarPriors, Pair, Prompts, compare, compare_measures
+from popout.modeling.prompts import COMPARISONS, STATISTICS, ExemplarPriors, Pair, Prompts, compare, compare_scalars
 from popout.structures.features import Features, cell_centres
-from popout.structures.grid_boxes import cover, paired_iou
+from popout.structures.grid_boxes import cell_coverage, pairwise_iou
 
-WIDTH = 48
-CUES = 4
-CHANNELS = 11 * COMPARISONS + 3 + 5 * 4 + FACTS + CUES + 2 * EVIDENCE
-SHARED = 0.6  # of the mean patch, which is taken from both sides of a cosine to bring out contrast
-MOST_FLOOR = 0.45  # or a view that the concept fills would seem empty of it
-AGREE = 0.65  # the IoU above which two cells' boxes are one
-RIVAL_WEIGHT, RIVAL_SLACK = 40, 0.02  # of a difference of cosines in a logit, and its noise in one cell
+CUES = 4  # Channels of `ImageFeatures.cues`.
+INPUT_CHANNELS = 11 * COMPARISONS + 3 + 5 * 4 + STATISTICS + CUES + 2 * BASE_CLASS_CHANNELS
 
 
 @dataclass(frozen=True)
 class ImageFeatures:
-    """All that can be known of a view before a concept is named, so that one more concept is cheap."""
+    """Everything about a view of N cells that doesn't depend on the concept, so that one more concept is cheap.
 
-    shape: tuple[int, int]
+    A cell's "object" is the weighted mean of the cells in the box that it predicts.
+    """
+
+    shape: tuple[int, int]  # Rows and columns.
     embedding: Tensor  # (C,)
-    vectors: Tensor  # (3, N, C): each patch, the object in its box, and the mean of the patches bound to it
-    middles: Tensor  # (2, N, C), of the patch and of that object
-    chances: Tensor  # (2, 2 N, KINDS), with their odds: that the patch, and that object, are of each known kind
-    cosines: Tensor  # (N, N), of each pair of patches
-    binding: Tensor  # (2, N, N)
-    centres: Tensor  # (2, C), the mean patch and middle, which hold what the whole view shares: its light, its domain
-    centred: Tensor  # (3, N, C): each patch and its middle, less a part of that; and its object, less all of it
-    colours: Tensor  # (N, 3), of that object
-    xyxy: Tensor  # (N, 4) in cells
-    cues: Tensor  # (N, CUES)
+    vectors: Tensor  # (3, N, C): each patch, its object, and the mean of the patches with an affinity to it.
+    intermediates: Tensor  # (2, N, C): the intermediate features of the patch and of its object.
+    classified: Tensor  # (2, 2 N, S): probabilities and logits that the patch, then its object, is of each base class.
+    cosines: Tensor  # (N, N), between patches.
+    affinity: Tensor  # (2, N, N), from `Features.attention_affinity`.
+    centres: Tensor  # (2, C): the view's mean patch and intermediate feature, which hold its light and its domain.
+    centred: Tensor  # (3, N, C): the patch and its intermediate feature less part of that, and its object less all.
+    colours: Tensor  # (N, 3), of its object.
+    xyxy: Tensor  # (N, 4), the box that each cell predicts, in cells.
+    cues: Tensor  # (N, 4): that box's size, how far off its centre the cell is, and the two cosines to `centres`.
+    same_box_iou: float
 
-    def likeness(self, cells: Tensor) -> Tensor:
-        """Of these Q cells to each cell, at most 1: their cosine and their two bindings, (Q, 3, N)."""
-        return torch.cat([self.cosines[cells, None], self.binding[:, cells].exp().transpose(0, 1)], 1)
+    def similarities(self, cells: Tensor) -> Tensor:
+        """Return the cosine and the two affinities (Q, 3, N) between Q `cells` and every cell. Each is at most 1."""
+        return torch.cat([self.cosines[cells, None], self.affinity[:, cells].exp().transpose(0, 1)], 1)
 
     @cached_property
-    def agreeing(self) -> Tensor:
-        """(N, N): 1 where two cells' boxes are one, and 0 elsewhere."""
-        return (paired_iou(self.xyxy[:, None], self.xyxy) > AGREE).float()
+    def same_box(self) -> Tensor:
+        """A matrix (N, N) that is 1 where two cells predict the same box, and 0 elsewhere."""
+        return (pairwise_iou(self.xyxy, self.xyxy) > self.same_box_iou).float()
 
 
 @dataclass(frozen=True)
 class HeadOutputs:
-    """Logits for M concepts. The patches' are conditional on the concept being in the view."""
+    """The detector's outputs for M concepts. The logits of cells assume that the concept is in the view."""
 
-    opinions: Tensor  # (2, M): that the concept is present, by the head and by the best cosine alone
-    known: Tensor  # (M,), not a logit: how far the concept is a known kind
-    cosines: Tensor  # (M, N), of each patch to the exemplars' mean
-    on_object: Tensor  # (M, N): the patch shows the concept
-    box_right: Tensor  # (M, N): the patch's box is an instance of it
+    presence_logits: Tensor  # (2, M): that the concept is in the view, by the head and by the best cosine alone.
+    base_class: Tensor  # (M,), the probability that the concept is a base class.
+    cosines: Tensor  # (M, N), of each patch to the exemplars' mean.
+    mask_logits: Tensor  # (M, N): that the cell shows the concept.
+    box_logits: Tensor  # (M, N): that the cell's box is an instance of it.
 
     @property
-    def present(self) -> Tensor:
-        """The two opinions are trained apart. The plain one keeps the head honest about objects unlike its classes."""
-        return self.opinions[0].lerp(self.opinions[1], (1 - self.known) / 2)
+    def presence(self) -> Tensor:
+        """The logits (M,) that each concept is in the view. For a novel class, the plain cosine has half the say."""
+        return self.presence_logits[0].lerp(self.presence_logits[1], (1 - self.base_class) / 2)
 
     def of(self, concept: int) -> "HeadOutputs":
-        opinions, *others = vars(self).values()
-        return HeadOutputs(opinions[:, concept, None], *(values[concept, None] for values in others))
+        """Return the outputs for one concept, as a batch of one."""
+        presence_logits, *others = vars(self).values()
+        return HeadOutputs(presence_logits[:, concept, None], *(values[concept, None] for values in others))
 
-    def against(self, rival: "HeadOutputs") -> "HeadOutputs":
-        """Less sure wherever the counter-examples fit better than the exemplars. The head alone barely heeds them."""
-        beaten = rival.cosines - self.cosines
-        where = (F.logsigmoid(self.on_object) + 8 * self.cosines).softmax(1)
-        overall, each = (where * beaten).sum(1).clamp(min=0), (beaten - RIVAL_SLACK).clamp(min=0)
+    def against(self, negatives: "HeadOutputs", config: DetectorConfig) -> "HeadOutputs":
+        """Lower the logits wherever the counter-examples fit better than the exemplars. The head barely heeds them."""
+        lead, weight = negatives.cosines - self.cosines, config.negative_weight
+        where = (F.logsigmoid(self.mask_logits) + 8 * self.cosines).softmax(1)
+        overall, each = (where * lead).sum(1).clamp(min=0), (lead - config.negative_slack).clamp(min=0)
         return replace(
             self,
-            opinions=self.opinions - RIVAL_WEIGHT * overall,
-            on_object=self.on_object - RIVAL_WEIGHT * each,
-            box_right=self.box_right - RIVAL_WEIGHT * each,
+            presence_logits=self.presence_logits - weight * overall,
+            mask_logits=self.mask_logits - weight * each,
+            box_logits=self.box_logits - weight * each,
         )
 
 
 class Detector(nn.Module):
-    def __init__(self, channels: int = 384) -> None:
+    """The dense head behind `find`, and the box head whose boxes it rates."""
+
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.box_head = BoxHead(channels)
-        self.plain = nn.Linear(COMPARISONS + FACTS, 1)
-        nn.init.eye_(self.plain.weight)  # start from the best cosine alone
-        self.embed = nn.Linear(CHANNELS, WIDTH)
-        self.blocks = nn.ModuleList([_Block(), _Block()])
-        self.patch_logits = nn.Linear(WIDTH, 2)
-        self.presence = nn.Sequential(nn.Linear(2 * WIDTH, WIDTH), nn.GELU(), nn.Linear(WIDTH, 1))
+        self.config, self._intermediate_share = config.detector, config.association.intermediate_share
+        self.box_head, width = BoxHead(config.encoder.width, config.box_head), config.detector.width
+        self.plain = nn.Linear(COMPARISONS + STATISTICS, 1)
+        nn.init.eye_(self.plain.weight)  # Training starts from the best cosine alone.
+        self.embed = nn.Linear(INPUT_CHANNELS, width)
+        self.blocks = nn.ModuleList([_Block(width), _Block(width)])
+        self.patch_logits = nn.Linear(width, 2)
+        self.presence = nn.Sequential(nn.Linear(2 * width, width), nn.GELU(), nn.Linear(width, 1))
 
-    def predict_boxes(self, view: Features, association: Association, binding: Tensor) -> Tensor:
-        return self.box_head.predict(association.unit_patches(view.patches), binding)
+    def predict_boxes(self, view: Features, association: Association, affinity: Tensor) -> Tensor:
+        """Return the box (N, 4) that each cell predicts, in cells. `affinity` is the view's `attention_affinity`."""
+        return self.box_head.predict(association.unit_patches(view.patches), affinity)
 
-    def survey(
-        self, view: Features, association: Association, binding: Tensor, xyxy: Tensor, domain: Tensor | None = None
+    def image_features(
+        self, view: Features, association: Association, affinity: Tensor, xyxy: Tensor, domain: Tensor | None = None
     ) -> ImageFeatures:
-        """`binding` is the view's own, and `xyxy` the box head's prediction for it. Training may add a `domain`."""
+        """Prepare a view for any concept, given its `affinity` (2, N, N) and the boxes `xyxy` from `predict_boxes`.
+
+        Training may add a `domain` vector (C,) to all features, to imitate an unfamiliar domain.
+        """
         cells, embedding = association.cells(view), association.unit_embeddings(view.embedding)
         if domain is not None:
-            cells, embedding = _less(cells, -domain), _less(embedding, -domain)
-        (patches, middle), centres = cells, cells.mean(1)
-        centred = _less(cells, SHARED * centres[:, None])
+            cells, embedding = _centred(cells, -domain), _centred(embedding, -domain)
+        (patches, intermediate), centres, base = cells, cells.mean(1), association.base_classes
+        centred = _centred(cells, self.config.centring_share * centres[:, None])
         product = centred[0] @ centred[0].T
-        cosines, inside = product.float(), cover(xyxy, *view.shape)
-        in_box, bound = inside * (cosines.clamp(min=0) + 0.05), (5 * cosines).add(binding[1], alpha=3).softmax(1)
+        cosines, inside = product.float(), cell_coverage(xyxy, *view.shape)
+        in_box, linked = inside * (cosines.clamp(min=0) + 0.05), (5 * cosines).add(affinity[1], alpha=3).softmax(1)
         in_box = (in_box / in_box.sum(1, keepdim=True)).to(product.dtype)
-        pooled = [F.normalize((weights @ patches).float(), dim=-1) for weights in (in_box, bound)]
-        chances = association.kinds.classify(association.kinds.patch_probe, torch.cat([patches, middle], 1))
+        pooled = [F.normalize((weights @ patches).float(), dim=-1) for weights in (in_box, linked)]
+        probabilities = base.classify(base.patch_probe, torch.cat([patches, intermediate], 1))
         sides, middles = xyxy[:, 2:] - xyxy[:, :2], (xyxy[:, 2:] + xyxy[:, :2]) / 2
         off_centre = ((cell_centres(*view.shape, xyxy.device) - middles) / sides).norm(dim=1).clamp(max=1)
-        cues = torch.stack([sides.log().sum(1) / 6, off_centre, patches @ centres[0], middle @ centres[1]], -1).float()
         return ImageFeatures(
             view.shape,
             embedding,
             torch.stack([patches, *pooled]),
-            torch.stack([middle, F.normalize((in_box @ middle).float(), dim=-1)]),
-            with_odds(torch.cat([chances, (in_box @ chances).float()])),
+            torch.stack([intermediate, F.normalize((in_box @ intermediate).float(), dim=-1)]),
+            with_logits(torch.cat([probabilities, (in_box @ probabilities).float()])),
             cosines,
-            binding,
+            affinity,
             centres,
-            torch.cat([centred, _less(pooled[0], centres[0])[None]]),
+            torch.cat([centred, _centred(pooled[0], centres[0])[None]]),
             (in_box @ view.colours.flatten(0, 1).float()).float(),
             xyxy,
-            cues,
+            torch.stack([sides.log().sum(1) / 6, off_centre, patches @ centres[0], intermediate @ centres[1]], -1),
+            self.config.same_box_iou,
         )
 
-    def forward(self, survey: ImageFeatures, prompts: Prompts, setting: ExemplarPriors) -> HeadOutputs:
-        weights, count = prompts.weights, len(survey.xyxy)
-        direct = compare(survey.vectors.flatten(0, 1), prompts.means, weights)
-        matches = F.linear(prompts.parts, survey.vectors[0]).float()  # (M, K, parts, N)
+    def forward(self, image: ImageFeatures, prompts: Prompts, priors: ExemplarPriors) -> HeadOutputs:
+        """Compare every cell of a view with each of M concepts."""
+        weights, count, share = prompts.weights, len(image.xyxy), self._intermediate_share
+        direct = compare(image.vectors.flatten(0, 1), prompts.means, weights)
+        matches = F.linear(prompts.parts, image.vectors[0]).float()  # (M, K, parts, N)
         nearest = matches.amax(2)
         parts = torch.stack([(nearest * weights[..., None]).sum(1), nearest.amax(1)], -1)
-        found_again = (matches.amax(3).mean(2) * weights).sum(1, keepdim=True)  # are all the exemplars' parts here?
-        whole = compare(survey.embedding[None], prompts.embeddings, weights)[:, 0]
-        overall = torch.cat([whole, found_again, prompts.facts], -1)[:, None].expand(-1, count, -1)
-        cues = survey.cues.expand(len(weights), -1, -1)
-        in_place = compare(survey.vectors[:2].flatten(0, 1), setting.means, weights)
-        middle = compare(survey.middles.flatten(0, 1), setting.middles, weights)
-        centred = compare(survey.centred[2], _apart(setting.means, survey.centres[0]), weights)
-        both = (prompts.means[0] + setting.means[0]) / 2, (prompts.means[1] + setting.means[1]) / 2
-        contrast = compare(survey.centred[0], _apart(both, SHARED * survey.centres[0]), weights).lerp(
-            compare(survey.centred[1], _apart(setting.middles, SHARED * survey.centres[1]), weights), MIDDLE_SHARE
+        parts_found = (matches.amax(3).mean(2) * weights).sum(1, keepdim=True)  # Are all the exemplars' parts here?
+        whole = compare(image.embedding[None], prompts.embeddings, weights)[:, 0]
+        overall = torch.cat([whole, parts_found, prompts.statistics], -1)[:, None].expand(-1, count, -1)
+        in_scene = compare(image.vectors[:2].flatten(0, 1), priors.means, weights)
+        intermediate = compare(image.intermediates.flatten(0, 1), priors.intermediates, weights)
+        centred = compare(image.centred[2], _centred_pair(priors.means, image.centres[0]), weights)
+        both = (prompts.means[0] + priors.means[0]) / 2, (prompts.means[1] + priors.means[1]) / 2
+        centres = self.config.centring_share * image.centres
+        contrast = compare(image.centred[0], _centred_pair(both, centres[0]), weights).lerp(
+            compare(image.centred[1], _centred_pair(priors.intermediates, centres[1]), weights), share
         )
-        plain = _above_floor(((direct[:, :count] + in_place[:, :count]) / 2).lerp(middle[:, :count], MIDDLE_SHARE))
-        width, height = (survey.xyxy[:, 2:] - survey.xyxy[:, :2]).log().T
-        measures = [
-            *(compare_measures(survey.colours[:, i], setting.colours[..., i]) for i in range(3)),
-            compare_measures(width - height, setting.log_aspects),
-            compare_measures((width + height) / 2, setting.log_sides),
-        ]
+        plain = self._above_floor(((direct[:, :count] + in_scene[:, :count]) / 2).lerp(intermediate[:, :count], share))
+        width, height = (image.xyxy[:, 2:] - image.xyxy[:, :2]).log().T
         channels = [
-            *torch.cat([direct, in_place, middle], 1).split(count, 1),
-            centred,
-            contrast,
-            plain,
-            parts,
-            *measures,
+            *torch.cat([direct, in_scene, intermediate], 1).split(count, 1),
+            *(centred, contrast, plain, parts),
+            *(compare_scalars(image.colours[:, i], priors.colours[..., i]) for i in range(3)),
+            compare_scalars(width - height, priors.log_aspects),
+            compare_scalars((width + height) / 2, priors.log_sides),
             overall,
-            cues,
+            image.cues.float().expand(len(weights), -1, -1),
         ]
-        known = kind_evidence(prompts.kinds, survey.chances).split(count, 1)
-        hidden = self.embed(torch.cat([4 * torch.cat(channels, -1) - 1, 2 * torch.cat(known, -1)], -1))
+        base = base_class_inputs(prompts.routing, image.classified).split(count, 1)
+        hidden = self.embed(torch.cat([4 * torch.cat(channels, -1) - 1, 2 * torch.cat(base, -1)], -1))
         for block in self.blocks:
-            hidden = block(hidden, survey.shape)
-        on_object, box_right = (2 * self.patch_logits(hidden).float() - 2).unbind(-1)
-        pooled = torch.cat([hidden.amax(1), (on_object.softmax(1)[..., None] * hidden).sum(1)], -1)
+            hidden = block(hidden, image.shape)
+        mask_logits, box_logits = (2 * self.patch_logits(hidden).float() - 2).unbind(-1)
+        pooled = torch.cat([hidden.amax(1), (mask_logits.softmax(1)[..., None] * hidden).sum(1)], -1)
         cosines = plain[..., 0]
         best = plain.take_along_dim(cosines.argmax(1)[:, None, None], 1)[:, 0]
-        opinions = [2 * self.presence(pooled), 4 * self.plain(4 * torch.cat([best, prompts.facts], -1) - 2)]
-        return HeadOutputs(torch.cat(opinions, 1).T.float(), prompts.kinds.sum(1), cosines, on_object, box_right)
+        presence = [2 * self.presence(pooled), 4 * self.plain(4 * torch.cat([best, prompts.statistics], -1) - 2)]
+        return HeadOutputs(torch.cat(presence, 1).T.float(), prompts.routing.sum(1), cosines, mask_logits, box_logits)
+
+    def _above_floor(self, compared: Tensor) -> Tensor:
+        """Rescale the cosines from `compare` (M, N, 4) if even a view's least similar patches resemble the concept.
+
+        In photographs that floor is 0. In an unfamiliar domain everything is alike, and the best patch proves nothing.
+        """
+        cosines, negative = compared.split([COMPARISONS - 1, 1], -1)
+        floor = cosines.kthvalue(1 + compared.shape[1] // 20, 1, keepdim=True).values
+        floor = floor.clamp(0, self.config.max_cosine_floor)
+        return torch.cat([(cosines - floor) / (1 - floor), negative], -1)
 
 
-def _less(vectors: Tensor, centre: Tensor) -> Tensor:
+def _centred(vectors: Tensor, centre: Tensor) -> Tensor:
     return F.normalize(vectors - centre, dim=-1)
 
 
-def _above_floor(compared: Tensor) -> Tensor:
-    """`compare`'s cosines (M, N, COMPARISONS), rescaled where even a view's least like patches resemble the concept.
-
-    In photographs that floor is 0. In a strange domain everything is alike, and the best patch alone proves nothing.
-    """
-    cosines, rival = compared.split([COMPARISONS - 1, 1], -1)
-    floor = cosines.kthvalue(1 + compared.shape[1] // 20, 1, keepdim=True).values.clamp(0, MOST_FLOOR)
-    return torch.cat([(cosines - floor) / (1 - floor), rival], -1)
-
-
-def _apart(pair: Pair, centre: Tensor) -> Pair:
-    return _less(pair[0], centre), _less(pair[1], centre)
+def _centred_pair(pair: Pair, centre: Tensor) -> Pair:
+    return _centred(pair[0], centre), _centred(pair[1], centre)
 
 
 class _Block(nn.Module):
-    """Each patch looks at its neighbours, and at the strongest and the usual evidence in the view."""
+    """A residual block in which each cell sees its neighbours, and the maximum and mean over the whole view."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.near = nn.Conv2d(WIDTH, WIDTH, 3, padding=1)
-        self.anywhere = nn.Linear(2 * WIDTH, WIDTH)
-        self.out = nn.Linear(WIDTH, WIDTH)
+        self.near = nn.Conv2d(width, width, 3, padding=1)
+        self.anywhere = nn.Linear(2 * width, width)
+        self.out = nn.Linear(width, width)
 
     def forward(self, hidden: Tensor, shape: tuple[int, int]) -> Tensor:
+        """Update the `hidden` states (M, N, width) of a grid of this `shape`."""
         active = F.gelu(hidden)
         near = self.near(active.unflatten(1, shape).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1, 2)
         return hidden + self.out(F.gelu(near + self.anywhere(torch.cat([active.amax(1), active.mean(1)], -1)[:, None])))

@@ -4,35 +4,38 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-DIMENSIONS = 128
 
+class PatchSpace(nn.Module):
+    """Centres patches of C `channels`, and projects them onto D principal `components`."""
 
-class Projection(nn.Module):
-    centre: Tensor  # (C,), the mean patch
-    basis: Tensor  # (C, DIMENSIONS), the patches' principal directions
+    centre: Tensor  # (C,), the mean patch.
+    basis: Tensor  # (C, D), the patches' principal directions.
 
-    def __init__(self, channels: int = 384) -> None:
+    def __init__(self, channels: int, components: int) -> None:
         super().__init__()
         self.register_buffer("centre", torch.zeros(channels))
-        self.register_buffer("basis", torch.eye(channels, DIMENSIONS))
+        self.register_buffer("basis", torch.eye(channels, components))
 
     def fit(self, patches: Tensor) -> None:
+        """Set the centre and the basis from a sample of patches (N, C)."""
         self.centre.copy_(patches.float().mean(0))
         unit = self.unit(patches)
-        self.basis.copy_(torch.linalg.eigh(unit.T @ unit).eigenvectors[:, -DIMENSIONS:])
+        self.basis.copy_(torch.linalg.eigh(unit.T @ unit).eigenvectors[:, -self.basis.shape[1] :])
 
     def unit(self, patches: Tensor) -> Tensor:
-        """A grid (rows, columns, C), or a list, to unit vectors (N, C)."""
+        """Centre and normalise a grid (rows, columns, C) or a list of patches, giving (N, C)."""
         return F.normalize(patches.float() - self.centre, dim=-1).flatten(0, -2)
 
     def project(self, unit: Tensor) -> Tensor:
+        """Project unit patches (N, C) to unit vectors (N, D)."""
         return F.normalize(unit @ self.basis, dim=-1)
 
 
 def quantise(vectors: Tensor) -> Tensor:
-    """Directions as int8."""
+    """Store the directions of vectors (..., D) as int8."""
     return (vectors / vectors.abs().amax(-1, keepdim=True).clamp(min=1e-9) * 127).round().to(torch.int8)
 
 
-def directions(quantised: Tensor) -> Tensor:
+def dequantise(quantised: Tensor) -> Tensor:
+    """Turn the output of `quantise` back into unit vectors."""
     return F.normalize(quantised.float(), dim=-1)

@@ -1,4 +1,7 @@
-"""Concepts in the form that the heads compare with, and the comparison itself."""
+"""Concepts in the form that the heads read, and how features are compared with them.
+
+M is the number of concepts, K of each one's exemplars, U of its counter-examples, and C of channels.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,42 +11,42 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-FACTS = 3
-COMPARISONS = 4  # channels from one call of `compare`
+STATISTICS = 3  # Channels of `Prompts.statistics`.
+COMPARISONS = 4  # Channels from one call of `compare`.
 
-Pair = tuple[Tensor, Tensor]  # unit vectors of K exemplars and of U >= 0 counter-examples: (M, K or U, C)
+Pair = tuple[Tensor, Tensor]  # Unit vectors of the exemplars (M, K, C) and of the counter-examples (M, U, C).
 
 
 @dataclass(frozen=True)
 class Prompts:
-    """M concepts, as their exemplars look when cropped."""
+    """The features of M concepts' exemplars, encoded as crops."""
 
-    embeddings: Pair
-    means: Pair
-    middles: Pair  # the same, of the encoder's earlier block
-    distinct: Pair  # the means, for comparing crop with crop
-    kinds: Tensor  # (M, KINDS), how far each is each known kind
-    parts: Tensor  # (M, K, PARTS, C)
-    weights: Tensor  # (M, K), low for an exemplar unlike the rest
-    facts: Tensor  # (M, FACTS)
+    embeddings: Pair  # Class tokens.
+    means: Pair  # The object's mean patch.
+    intermediates: Pair  # The object's mean intermediate feature.
+    distinct: Pair  # The mean patch, whitened for comparing one crop with another.
+    routing: Tensor  # (M, S), the probability that each concept is each base class.
+    parts: Tensor  # (M, K, parts, C)
+    weights: Tensor  # (M, K), summing to 1, and low for an exemplar that is unlike the rest.
+    statistics: Tensor  # (M, 3): the exemplars' mean cosine to each other, 1 / K, and whether U > 0.
 
 
 @dataclass(frozen=True)
 class ExemplarPriors:
-    """What M concepts' exemplars say of how their objects appear in a scene. A bare crop gives no size."""
+    """What M concepts' exemplars say of how their objects appear in a scene."""
 
-    means: Pair  # seen in their own scenes; for a bare crop, as cropped
-    middles: Pair
+    means: Pair  # The mean patch as seen in the exemplar's own scene or, for a bare crop, as cropped.
+    intermediates: Pair  # The same, of the intermediate features.
     colours: Tensor  # (M, K, 3)
-    log_aspects: Tensor  # (M, K), of width over height
-    log_sides: Tensor  # (M, B), for the B boxed exemplars, in cells of the view that is searched
+    log_aspects: Tensor  # (M, K), of width over height.
+    log_sides: Tensor  # (M, B), for the B exemplars whose scale is known, in cells of the view that is searched.
 
 
 Batched = TypeVar("Batched", Prompts, ExemplarPriors)
 
 
-def joined(parts: Sequence[Batched]) -> Batched:
-    """Concepts with equal numbers of exemplars, as one batch."""
+def concatenate(parts: Sequence[Batched]) -> Batched:
+    """Make one batch of concepts that have equal numbers of exemplars."""
 
     def join(values: Sequence[Any]) -> Any:
         return (
@@ -55,9 +58,9 @@ def joined(parts: Sequence[Batched]) -> Batched:
 
 
 def compare(queries: Tensor, pair: Pair, weights: Tensor) -> Tensor:
-    """Unit queries (N, C) against M concepts: (M, N, COMPARISONS).
+    """Compare unit `queries` (N, C) with M concepts, whose exemplars have these `weights` (M, K).
 
-    The cosine to the exemplars' weighted mean, the mean and the best cosine to single exemplars,
+    Returns (M, N, 4): the cosine to the exemplars' weighted mean, the mean and the best cosine to single exemplars,
     and how near the closest counter-example comes to that best one.
     """
     like, unlike = pair
@@ -65,14 +68,15 @@ def compare(queries: Tensor, pair: Pair, weights: Tensor) -> Tensor:
     liked, unliked = cosines.split([like.shape[1], unlike.shape[1]], 1)
     mean, best = (weights[..., None] * liked).sum(1), liked.amax(1)
     length = (weights[..., None] * like).sum(1).norm(dim=-1, keepdim=True).clamp(min=1e-3)
-    rival = F.softplus(unliked.amax(1) - best, beta=10) if unlike.shape[1] else torch.zeros_like(best)
-    return torch.stack([mean / length, mean, best, rival], -1)
+    negative = F.softplus(unliked.amax(1) - best, beta=10) if unlike.shape[1] else torch.zeros_like(best)
+    return torch.stack([mean / length, mean, best, negative], -1)
 
 
-def compare_measures(queries: Tensor, exemplars: Tensor) -> Tensor:
-    """Log sizes, log aspects or colour values (N,) against the exemplars' (M, K): (M, N, 4), all 0 if there are none.
+def compare_scalars(queries: Tensor, exemplars: Tensor) -> Tensor:
+    """Compare log sizes, log aspects or colour values (N,) with the exemplars' (M, K).
 
-    The gap to their mean, signed and in units of their spread; the gap to the nearest; and how alike they are.
+    Returns (M, N, 4), all 0 if K is 0: the signed gap to the exemplars' mean, that gap in units of their spread, the
+    gap to the nearest one, and how alike they are.
     """
     count = exemplars.shape[1]
     if not count:

@@ -1,48 +1,51 @@
-"""The `paper` method behind the model's verbs. Its halves share no features, so there is nothing to encode ahead."""
+"""The `paper` method behind the model's verbs. `Method` describes its interface."""
 
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from popout.config import ModelConfig
 from popout.io.manifest import Manifest
 from popout.papers.he.search import WindowSearcher
 from popout.papers.he.windows import cut, reduced
+from popout.papers.siva.corpus import PixelCorpus
 from popout.papers.siva.descriptors import SIFT, dense_sift, lab
 from popout.papers.siva.proposals import Proposer
-from popout.structures.concept import Concept
 from popout.structures.raster import Raster
 from popout.structures.scene import Scene
 
-SIDE, PLACES = 32, [8, 24]  # pixels across a described box, and the centres of its descriptors
+SIDE, PLACES = 32, [8, 24]  # Pixels across a described box, and the centres of its SIFT descriptors.
 
 
 class Paper:
-    sampling = "coherent"
+    """A loaded model of the `paper` method."""
 
-    def __init__(self, folder: Path, manifest: Manifest, device: torch.device) -> None:
-        self.bottom_up = Proposer.load(folder, device)
-        if manifest.top_down:
-            self.top_down = WindowSearcher.load(folder, device, self.bottom_up)
+    how_to_get_top_down = (
+        "it has no trained network; to train one, set `method: paper` and `ingest.folder` in the repository's "
+        "params.yaml, and run `dvc repro`"
+    )
+
+    def __init__(self, folder: Path, manifest: Manifest, config: ModelConfig, device: torch.device) -> None:
+        self.bottom_up = Proposer(config.paper, PixelCorpus.load(folder), device)
+        self.top_down = WindowSearcher.load(folder, device, self.bottom_up) if manifest.top_down else None
 
     def scene(self, image: Raster | Scene) -> Scene:
+        """Return a plain scene for the image."""
         return image if isinstance(image, Scene) else Scene(image)
 
-    def batch(self, crops: bool) -> int:
+    def batch_size(self, crops: bool) -> int:
+        """Return 1, since nothing is encoded ahead."""
         return 1
 
     def encode(self, scenes: list[Scene], crops: bool) -> None:
-        pass
-
-    def prepare(self, concept: Concept) -> None:
-        self.top_down.exemplars(concept)
+        """Do nothing, since the halves share no features."""
 
     def describe(self, scene: Scene, xyxy: np.ndarray) -> np.ndarray:
-        """Each box as a small square's SIFT descriptors and colours: a rigid template, like a DPM's root."""
+        """Describe each box by the SIFT descriptors and colours of a small square: a rigid template, as in a DPM."""
         described = np.zeros((len(xyxy), 4 * SIFT + 3 * 16), np.float32)
-        for row, square in zip(
-            described, cut(reduced(scene.raster.rgb, SIDE), scene.raster.rgb.size, xyxy, SIDE), strict=True
-        ):
+        small = reduced(scene.raster.rgb, SIDE, self.bottom_up.config)
+        for row, square in zip(described, cut(small, scene.raster.size, xyxy, SIDE), strict=True):
             sift = dense_sift(lab(square)[..., 0], *np.ix_(PLACES, PLACES))
             row[:] = np.append(sift, lab(square.reduce(SIDE // 4)) / 2)
         return described

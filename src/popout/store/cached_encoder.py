@@ -1,4 +1,4 @@
-"""An encoder that keeps its answers on disk, so that a stage that runs again encodes only what is new."""
+"""An encoder that keeps its features on disk, so that a stage that runs again encodes only what is new."""
 
 import hashlib
 from collections.abc import Sequence
@@ -6,33 +6,37 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load, save
 
 from popout.backbones.encoder import Encoder
-from popout.backbones.preprocessing import cell_colours
-from popout.config import PretrainedWeights
+from popout.config import EncoderConfig, PretrainedWeights
+from popout.store.cache import Store
+from popout.store.tensors import TensorStore
 from popout.structures.features import Features
-from popout.structures.saving import write_atomically
 
 
 class CachedEncoder(Encoder):
-    """Keyed on the pixels that the network gets, so no change to reading, resizing or jitter leaves it stale.
+    """Caches by the very pixels that the network gets, so no change to reading, resizing or jitter leaves it stale.
 
-    Unless it `grows`, it only reads what others have kept.
+    If it is `read_only`, it uses what others have cached below `root`, and adds nothing.
     """
 
-    def __init__(self, checkpoint: PretrainedWeights, device: torch.device, folder: Path, grows: bool = True) -> None:
-        super().__init__(checkpoint, device)
-        self._folder, self._grows = folder / f"v2-{checkpoint.sha256[:12]}-{self.precision}-output", grows
+    def __init__(
+        self,
+        weights: PretrainedWeights,
+        config: EncoderConfig,
+        device: torch.device,
+        root: Path,
+        read_only: bool = False,
+    ) -> None:
+        super().__init__(weights, config, device)
+        store = Store.for_computation(root, weights.sha256, str(self.precision), config, ["backbones"])
+        self._cache, self._read_only = TensorStore(store, Features, device), read_only
 
     def __call__(self, views: Sequence[np.ndarray]) -> list[Features]:
-        paths = [self._folder / hashlib.sha256(repr(v.shape).encode() + v.tobytes()).hexdigest() for v in views]
-        missing = {path: view for path, view in zip(paths, views, strict=True) if not path.exists()}
+        keys = [hashlib.sha256(repr(view.shape).encode() + view.tobytes()).hexdigest() for view in views]
+        cached = {key: self._cache.get(key) for key in keys}
+        missing = {key: view for key, view in zip(keys, views, strict=True) if not cached[key]}
         fresh = dict(zip(missing, super().__call__(list(missing.values())), strict=True))
-        for path, features in fresh.items() if self._grows else ():
-            write_atomically(path, save({name: value for name, value in vars(features).items() if name != "colours"}))
-        return [fresh.get(path) or self._stored(path, view) for path, view in zip(paths, views, strict=True)]
-
-    def _stored(self, path: Path, view: np.ndarray) -> Features:
-        fields = load(path.read_bytes()) | {"colours": cell_colours(view, self.patch_size)}
-        return Features(**{name: value.to(self.device) for name, value in fields.items()})
+        for key, features in () if self._read_only else fresh.items():
+            self._cache[key] = features
+        return [cached[key] or fresh[key] for key in keys]

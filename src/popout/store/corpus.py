@@ -1,4 +1,4 @@
-"""The corpus: a faiss index of image embeddings, and a few quantised prototype patches for each image."""
+"""The corpus of `discover`: a faiss index of image embeddings, and a few quantised prototype patches for each image."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -6,78 +6,87 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional as F
 
+from popout.config import DiscoveryConfig
+from popout.io.tensors import save_tensors
 from popout.modeling.clustering import cluster
-from popout.modeling.projection import directions, quantise
+from popout.modeling.projection import dequantise, quantise
 from popout.store.image_index import ImageIndex
 
 PROTOTYPES_FILE = "corpus.safetensors"
-SAME_IMAGE = 0.85  # cosine of embeddings, above which two images may be one photograph, saved again
-SHARPNESS = 20  # of a patch's choice among prototypes
+EMBEDDING_RANGE = 0.4  # The entries of a unit embedding lie within this of zero.
 
 
 @dataclass(frozen=True)
-class Summary:
-    """All that the corpus keeps of an image."""
+class CorpusEntry:
+    """All that the corpus keeps of one image."""
 
     embedding: Tensor  # (C,)
     prototypes: Tensor  # (P, D) int8
 
     @classmethod
-    def of(cls, embedding: Tensor, projected: Tensor, attention: Tensor, count: int) -> "Summary":
+    def of(cls, embedding: Tensor, projected: Tensor, attention: Tensor, count: int) -> "CorpusEntry":
+        """Cluster an image's `projected` patches (N, D) into `count` prototypes, favouring those with `attention`."""
         return cls(embedding, quantise(cluster(projected[None], 1 + attention.view(1, -1).float(), count)[0]))
 
 
 @dataclass(frozen=True)
 class Corpus:
-    index: ImageIndex  # of unit embeddings
+    """The unlabelled images that a model's discovery half compares a query with."""
+
+    index: ImageIndex  # Of unit embeddings.
     prototypes: Tensor  # (images, P, D)
 
     @classmethod
-    def build(cls, summaries: Iterable[Summary], most: int) -> "Corpus":
-        """From at least one summary and at most `most`, read once."""
+    def build(cls, entries: Iterable[CorpusEntry], max_count: int) -> "Corpus":
+        """Build a corpus in one pass over `entries`, of which there are from 1 to `max_count`."""
         import faiss
 
-        for number, summary in enumerate(summaries):
+        for number, entry in enumerate(entries):
             if not number:
-                size = len(summary.embedding)
-                index = faiss.IndexScalarQuantizer(
-                    size, faiss.ScalarQuantizer.QT_8bit_uniform, faiss.METRIC_INNER_PRODUCT
-                )
-                index.train(
-                    np.array([[-0.4] * size, [0.4] * size], np.float32)
-                )  # the range of a unit embedding's entries
-                prototypes = summary.prototypes.new_empty(most, *summary.prototypes.shape)
-            index.add(_unit(summary.embedding)[None])
-            prototypes[number] = summary.prototypes
+                size, quantiser = len(entry.embedding), faiss.ScalarQuantizer.QT_8bit_uniform
+                index = faiss.IndexScalarQuantizer(size, quantiser, faiss.METRIC_INNER_PRODUCT)
+                index.train(np.array([[-EMBEDDING_RANGE] * size, [EMBEDDING_RANGE] * size], np.float32))
+                prototypes = entry.prototypes.new_empty(max_count, *entry.prototypes.shape)
+            index.add(_unit(entry.embedding)[None])
+            prototypes[number] = entry.prototypes
         return cls(ImageIndex(faiss.serialize_index(index)), prototypes[: index.ntotal])
 
     def __len__(self) -> int:
         return len(self.prototypes)
 
-    def similar(self, embedding: Tensor) -> Tensor:
-        return torch.from_numpy(self.index.similar(_unit(embedding), SAME_IMAGE)).to(self.prototypes.device)
+    def similar(self, embedding: Tensor, config: DiscoveryConfig) -> Tensor:
+        """Return the numbers of the images that are most similar to one with this `embedding` (C,)."""
+        found = self.index.similar(_unit(embedding), config.similar_images, config.same_image_cosine, config.max_copies)
+        return torch.from_numpy(found).to(self.prototypes.device)
 
     def distance(self, embedding: Tensor) -> float:
+        """Return 1 less the cosine between an `embedding` (C,) and the nearest image's."""
         return max(0.0, 1 - self.index.nearest(_unit(embedding)))
 
-    def vote(self, embedding: Tensor, projected: Tensor, judge: Callable[[Tensor], Tensor]) -> Tensor | None:
-        """For each patch (N, D), the mean of what `judge` says of the prototypes like it in the similar images."""
-        similar = self.similar(embedding)
-        if not len(similar):
+    def vote(
+        self, embedding: Tensor, projected: Tensor, score: Callable[[Tensor], Tensor], config: DiscoveryConfig
+    ) -> Tensor | None:
+        """Return, for each `projected` patch (N, D), the mean `score` of the prototypes like it in similar images.
+
+        Returns None if the corpus has no image but this one.
+        """
+        if not len(similar := self.similar(embedding, config)):
             return None
-        prototypes = directions(self.prototypes[similar].flatten(0, 1))
-        return (SHARPNESS * projected @ prototypes.T).softmax(1) @ judge(prototypes)
+        prototypes = dequantise(self.prototypes[similar].flatten(0, 1))
+        return (config.vote_sharpness * projected @ prototypes.T).softmax(1) @ score(prototypes)
 
     def save(self, folder: Path) -> None:
+        """Write the corpus into a model's folder."""
         self.index.save(folder)
-        save_file({"prototypes": self.prototypes}, folder / PROTOTYPES_FILE)
+        save_tensors({"prototypes": self.prototypes}, folder / PROTOTYPES_FILE)
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "Corpus":
+        """Read the corpus from a model's folder."""
         return cls(ImageIndex.load(folder), **load_file(folder / PROTOTYPES_FILE, str(device)))
 
 

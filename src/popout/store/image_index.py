@@ -7,40 +7,45 @@ from typing import Any
 
 import numpy as np
 
+from popout.structures.saving import write_atomically
+
 INDEX_FILE = "corpus.faiss"
-SIMILAR_IMAGES = 20  # as in the paper
-COPIES = 4  # of one photograph. More images that are as near show one scene, and count as neighbours.
 
 
 @dataclass(frozen=True)
 class ImageIndex:
-    stored: np.ndarray  # faiss's bytes
+    """A faiss index of one vector for each image of a corpus."""
+
+    stored: np.ndarray  # The index, serialised.
 
     @cached_property
     def _index(self) -> Any:
-        """Opened by the first search, so that `find` never pays for importing faiss."""
+        """The first search opens it, so that `find` never pays for importing faiss."""
         import faiss
 
         return faiss.deserialize_index(self.stored)
 
-    def similar(self, vector: np.ndarray, same: float) -> np.ndarray:
-        """The numbers of the nearest images. An image is never its own neighbour.
+    def similar(self, vector: np.ndarray, count: int, same: float, max_copies: int) -> np.ndarray:
+        """Return the numbers of the `count` images nearest to `vector` (D,). An image is never its own neighbour.
 
-        `same` is the cosine, or the squared distance, from which two images may be one photograph, saved again.
+        Up to `max_copies` images are passed over if their cosine, or squared distance, is as near as `same`. If more
+        are that near, they are frames of one scene, and count as neighbours.
         """
         import faiss
 
-        (values,), (numbers,) = self._index.search(vector[None], min(SIMILAR_IMAGES + COPIES, self._index.ntotal))
+        (values,), (numbers,) = self._index.search(vector[None], min(count + max_copies, self._index.ntotal))
         near = values <= same if self._index.metric_type == faiss.METRIC_L2 else values >= same
-        return numbers[near[:COPIES].sum() :][:SIMILAR_IMAGES]
+        return numbers[near[:max_copies].sum() :][:count]
 
     def nearest(self, vector: np.ndarray) -> float:
-        """The cosine, or the squared distance, to the nearest image."""
+        """Return the cosine, or the squared distance, from `vector` (D,) to the nearest image."""
         return float(self._index.search(vector[None], 1)[0][0, 0])
 
     def save(self, folder: Path) -> None:
-        self.stored.tofile(folder / INDEX_FILE)
+        """Write the index into a model's folder."""
+        write_atomically(folder / INDEX_FILE, self.stored.tobytes())
 
     @classmethod
     def load(cls, folder: Path) -> "ImageIndex":
+        """Read the index from a model's folder."""
         return cls(np.fromfile(folder / INDEX_FILE, np.uint8))

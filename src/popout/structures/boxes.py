@@ -1,19 +1,25 @@
-"""Scored boxes, their overlaps, and the grouping that suppression and sampling share."""
+"""Scored boxes, their overlaps, and non-maximum suppression. Boxes are xyxy: x0, y0, x1, y1."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Array = TypeVar("Array", np.ndarray, "Tensor")
 
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
-    """`xyxy` (N, 4) float32 in pixels, from 0 with the far edge excluded, and `scores` (N,). Slices like an array."""
+    """N scored boxes. They can be sliced like an array, and iterated over as (xyxy, score) pairs."""
 
-    xyxy: np.ndarray
-    scores: np.ndarray
+    xyxy: np.ndarray  # (N, 4) float32 in pixels, which count from 0 and exclude the far edge.
+    scores: np.ndarray  # (N,)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -26,72 +32,84 @@ class Boxes:
 
     @classmethod
     def of(cls, xyxy: object, scores: object) -> "Boxes":
+        """Make boxes from any sequences, which may be empty."""
         return cls(np.asarray(xyxy, np.float32).reshape(-1, 4), np.asarray(scores, np.float32).reshape(-1))
 
     @classmethod
     def join(cls, parts: list["Boxes"]) -> "Boxes":
+        """Concatenate one or more sets of boxes."""
         return cls.of(np.concatenate([p.xyxy for p in parts]), np.concatenate([p.scores for p in parts]))
 
 
-def area(xyxy: np.ndarray) -> np.ndarray:
+def area(xyxy: Array) -> Array:
+    """Return the areas (...) of boxes (..., 4)."""
     return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])
 
 
+def side(xyxy: tuple[float, float, float, float]) -> float:
+    """Return the side of a square with the same area as one box."""
+    return math.sqrt((xyxy[2] - xyxy[0]) * (xyxy[3] - xyxy[1]))
+
+
+def paired_intersection(a: Array, b: Array) -> Array:
+    """Return the shared areas (...) of two arrays or tensors of boxes (..., 4) that broadcast together."""
+    width, height = (a[..., i + 2].clip(max=b[..., i + 2]) - a[..., i].clip(min=b[..., i]) for i in (0, 1))
+    return width.clip(min=0) * height.clip(min=0)
+
+
+def paired_iou(a: Array, b: Array) -> Array:
+    """Return the IoUs (...) of two arrays or tensors of boxes (..., 4) that broadcast together."""
+    shared = paired_intersection(a, b)
+    return shared / (area(a) + area(b) - shared).clip(min=1e-9)
+
+
 def intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """(N, 4) and (M, 4) xyxy to (N, M) shared areas."""
-    width, height = (np.minimum(a[:, None, i + 2], b[:, i + 2]) - np.maximum(a[:, None, i], b[:, i]) for i in (0, 1))
-    return np.maximum(width, 0) * np.maximum(height, 0)
+    """Return the area (N, M) that each of the boxes `a` (N, 4) shares with each of `b` (M, 4)."""
+    return paired_intersection(a[:, None], b)
 
 
 def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """(N, 4) and (M, 4) xyxy to (N, M) intersections over unions."""
-    shared = intersection(a, b)
-    return shared / np.maximum(area(a)[:, None] + area(b) - shared, 1e-9)
+    """Return the IoU (N, M) of each of the boxes `a` (N, 4) with each of `b` (M, 4)."""
+    return paired_iou(a[:, None], b)
 
 
-def groups(turns: Sequence[Boxes], overlap: float, threshold: float) -> Iterator[np.ndarray]:
-    """Non-maximum suppression: the indices of each surviving box, first, and of the boxes that it blocks.
+def nms_groups(scorings: Sequence[Boxes], max_iou: float, threshold: float) -> Iterator[np.ndarray]:
+    """Run non-maximum suppression, and yield the index of each surviving box followed by those that it suppresses.
 
-    `turns` are the same boxes under one or more scorings, which take turns to choose.
+    `scorings` are the same boxes under one or more sets of scores, which take turns to choose the next survivor.
+    Survivors score `threshold` or more.
     """
-    if not len(turns[0]):
+    if not len(scorings[0]):
         return
-    # A long list takes a thousand rounds, so each is a few passes over contiguous columns, and nothing is compacted.
-    (x0, y0, x1, y1), areas = turns[0].xyxy.T.copy(), area(turns[0].xyxy)
-    scorings, left = np.array([boxes.scores for boxes in turns], np.float64), np.ones(len(areas), bool)
-    for scores in cycle(scorings):
-        if not left[best := scores.argmax()] or scores[best] < threshold:
+    xyxy = np.asfortranarray(scorings[0].xyxy)  # A long list takes a thousand rounds, so each column is contiguous.
+    remaining_scores, remaining = np.array([boxes.scores for boxes in scorings], np.float64), np.ones(len(xyxy), bool)
+    for scores in cycle(remaining_scores):
+        if not remaining[best := scores.argmax()] or scores[best] < threshold:
             return
-        width = np.minimum(x1, x1[best]) - np.maximum(x0, x0[best])
-        shared = np.maximum(width, 0) * (np.minimum(y1, y1[best]) - np.maximum(y0, y0[best]))
-        left[best] = False
-        blocked = np.flatnonzero((shared / np.maximum(areas[best] + areas - shared, 1e-9) > overlap) & left)
-        yield (members := np.concatenate([[best], blocked]))
-        left[members], scorings[:, members] = False, -np.inf
+        remaining[best] = False
+        suppressed = np.flatnonzero((paired_iou(xyxy, xyxy[best]) > max_iou) & remaining)
+        yield (members := np.concatenate([[best], suppressed]))
+        remaining[members], remaining_scores[:, members] = False, -np.inf
 
 
-def vote(boxes: Boxes, overlap: float, threshold: float) -> Boxes:
-    """One box for each group: its members' mean, weighted by score, with the best member's score."""
+def box_voting(boxes: Boxes, max_iou: float, threshold: float) -> Boxes:
+    """Replace each group of `nms_groups` by the score-weighted mean of its boxes, with the best one's score."""
     xyxy, scores = [], []
-    for members in groups([boxes], overlap, threshold):
+    for members in nms_groups([boxes], max_iou, threshold):
         weights = boxes.scores[members].astype(np.float64) ** 2 + 1e-30
         xyxy.append(weights @ boxes.xyxy[members] / weights.sum())
         scores.append(boxes.scores[members[0]])
     return Boxes.of(xyxy, scores)
 
 
-def fade_nested(boxes: Boxes) -> Boxes:
-    """Lower the score of a box that lies mostly in a better one, or around it: it is likely a part, or a group.
+def penalise_nested(boxes: Boxes, penalty: float, start: float, span: float) -> Boxes:
+    """Lower the score of a box that lies mostly inside a better one or around it, as it is likely a part or a group.
 
-    `boxes` are best first, and so is the result.
+    The box loses up to the share `penalty` of its score, as the two share from `start` to `start + span` of the smaller
+    one. `boxes` are sorted best first, and so is the result.
     """
     areas, nested = area(boxes.xyxy), np.zeros(len(boxes), np.float32)
     for i in range(1, len(boxes)):
-        nested[i] = (intersection(boxes.xyxy[i : i + 1], boxes.xyxy[:i]) / np.minimum(areas[i], areas[:i])).max()
-    scores = boxes.scores * (1 - 0.6 * ((nested - 0.4) / 0.5).clip(0, 1))
+        nested[i] = (paired_intersection(boxes.xyxy[:i], boxes.xyxy[i]) / np.minimum(areas[i], areas[:i])).max()
+    scores = boxes.scores * (1 - penalty * ((nested - start) / span).clip(0, 1))
     return Boxes(boxes.xyxy, scores)[np.argsort(-scores, kind="stable")]
-
-
-def side(window: tuple[float, float, float, float]) -> float:
-    """Of a square with the same area."""
-    return math.sqrt((window[2] - window[0]) * (window[3] - window[1]))

@@ -24,22 +24,26 @@ SUFFIX = ".concept"
 
 @dataclass(frozen=True)
 class Context:
-    """Where a boxed exemplar lay, and at what scale. A side is that of a square of the same area, in pixels."""
+    """The surroundings and scale of an exemplar that was given as a box. A side is the root of an area, in pixels."""
 
-    view: Raster  # its image or, if it is small, the part around it
-    shares: list[float]  # its xyxy in shares of that view's sides
+    view: Raster  # The exemplar's image or, for a small exemplar, the part around it.
+    shares: list[float]  # The exemplar's xyxy, as shares of that view's width and height.
     box_side: float
     image_side: float
 
 
 @dataclass(frozen=True)
 class Exemplar:
+    """One example of an object."""
+
     crop: Raster
-    context: Context | None  # a bare crop says nothing of scale
+    context: Context | None  # None for a bare crop, which says nothing of scale.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Concept:
+    """What to look for: exemplars (`like`) and counter-examples (`unlike`). `Model.concept` makes one."""
+
     like: tuple[Exemplar, ...]
     unlike: tuple[Exemplar, ...] = ()
     name: str | None = None
@@ -48,9 +52,11 @@ class Concept:
         return f"Concept(name={self.name!r}, exemplars={len(self.like)}, counter_examples={len(self.unlike)})"
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the concept to a file, which by convention ends in `.concept`."""
         write_atomically(Path(path), self.to_bytes())
 
     def to_bytes(self) -> bytes:
+        """Return the content of a concept file: safetensors of pixels, with a JSON header."""
         arrays: dict[str, np.ndarray] = {}
         listed: dict[str, list[dict[str, Any] | None]] = {"like": [], "unlike": []}
         for role, exemplars in (("like", self.like), ("unlike", self.unlike)):
@@ -63,6 +69,7 @@ class Concept:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Concept":
+        """Read a concept that `save` wrote."""
         try:
             with safe_open(path, "numpy") as file:
                 header = json.loads(file.metadata()[FORMAT])

@@ -1,4 +1,4 @@
-"""Pictures of answers."""
+"""Drawing results on images."""
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -9,15 +9,15 @@ GLOW, INK, SHADE = np.array([255, 170, 0], np.float32), (60, 255, 120), (0, 0, 0
 
 
 def shrunk(image: Image.Image, side: int) -> Image.Image:
-    """A copy whose longer side is at most `side`."""
+    """Return a copy of the image whose longer side is at most `side` pixels."""
     scale = min(1, side / max(image.size))
     return image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))), reducing_gap=2.0)
 
 
-def draw_answer(
+def draw_result(
     image: Image.Image, saliency: np.ndarray, boxes: Boxes, point: tuple[float, float] | None
 ) -> Image.Image:
-    """What is salient keeps its light and glows; the rest is dimmed."""
+    """Draw a saliency map (H, W), scored boxes and a point on a copy of the image. What is not salient is dimmed."""
     weight = saliency[..., None]
     canvas = Image.fromarray((np.asarray(image) * (0.45 + 0.35 * weight) + 0.2 * GLOW * weight).astype(np.uint8))
     pen, line = ImageDraw.Draw(canvas), max(2, round(max(image.size) / 300))
@@ -31,7 +31,7 @@ def draw_answer(
 
 
 def captioned(image: Image.Image, text: str) -> Image.Image:
-    """The image under a strip of text."""
+    """Return the image under a strip of text."""
     size = max(12, image.width // 28)
     canvas = Image.new("RGB", (max(image.width, 120), image.height + 2 * size), SHADE)
     canvas.paste(image, (0, 2 * size))

@@ -2,8 +2,8 @@
 
 from PIL import Image
 
-BACKDROP = (128, 128, 128)  # what shows through transparent pixels: neither white nor black objects vanish on it
-Window = tuple[float, float, float, float]
+BACKDROP = (128, 128, 128)  # What shows through transparent pixels. Neither white nor black objects vanish on it.
+Window = tuple[float, float, float, float]  # A part of an image, as xyxy in pixels.
 
 
 class Raster:
@@ -14,14 +14,15 @@ class Raster:
 
     @property
     def rgb(self) -> Image.Image:
+        """The pixels at full size. `preview` is the same, or a smaller draft of a large JPEG."""
         return self.preview
 
     def showing(self, window: Window) -> tuple[Image.Image, Window]:
-        """An image and a window on it, with detail enough to encode that window."""
+        """Return the preview or the full image, whichever has enough detail for `window`, and that window on it."""
         return (self.preview, (0, 0, *self.preview.size)) if window == (0, 0, *self.size) else (self.rgb, window)
 
     def opaque_part(self, window: tuple[int, int, int, int]) -> tuple[int, int, int, int] | None:
-        """The box around what shows in `window`, if anything does."""
+        """Return the xyxy around the pixels of `window` that are not transparent, or None if all are."""
         if self.alpha is None:
             return window
         box = self.alpha.crop(window).point(lambda value: 255 * (value > 16)).getbbox()

@@ -1,4 +1,4 @@
-"""A decoded image, with what has been worked out from it."""
+"""A decoded image, with everything that has been computed from it."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Scene:
-    """What `Model.encode` returns. Every verb takes one in place of an image."""
+    """What `Model.encode` returns. Every verb takes one in place of an image, and reuses its features."""
 
     def __init__(self, raster: Raster) -> None:
         self.raster = raster
@@ -20,7 +20,7 @@ class Scene:
         return f"Scene({self.raster.name!r}, {self.width} x {self.height})"
 
     def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Keep what a head has worked out from this scene."""
+        """Return the value that is cached under `key`, calling `compute` the first time."""
         if key not in self._derived:
             self._derived[key] = compute()
         return self._derived[key]

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import safe_open
-from safetensors.torch import save
 from torch import nn
 
-from popout.structures.saving import write_atomically
+from popout.io.tensors import save_tensors
 
 INTERVAL = 60  # seconds
 
@@ -27,7 +26,7 @@ class Checkpoint:
         if not self._file.exists():
             return None
         with safe_open(self._file, "pt") as stored:
-            header, state = json.loads(stored.metadata()["popout-bookmark"]), optimiser.state_dict()
+            header, state = json.loads(stored.metadata()["popout-checkpoint"]), optimiser.state_dict()
             self._module.load_state_dict({name: stored.get_tensor(name) for name in self._module.state_dict()})
             for number, name in header["moments"]:
                 state["state"].setdefault(number, {})[name] = stored.get_tensor(f"{number}/{name}")
@@ -44,6 +43,5 @@ class Checkpoint:
             moments = [(number, name) for number, values in state.items() for name in values]
             tensors = self._module.state_dict() | {f"{number}/{name}": state[number][name] for number, name in moments}
             header = {"progress": progress, "moments": moments, "random": self._random.bit_generator.state}
-            packed = {name: value.contiguous() for name, value in tensors.items()}
-            write_atomically(self._file, save(packed, {"popout-bookmark": json.dumps(header)}))
+            save_tensors(tensors, self._file, {"popout-checkpoint": json.dumps(header)})
             self._saved = time.monotonic()

@@ -93,7 +93,7 @@ def test_only_a_sample_is_kept_whole(camera, tmp_path, monkeypatch):
     for count in (2, 4, 6):
         done = adapt(images[:count], tmp_path / "model", None, "cpu", pytest.fail)
         assert (done.images, done.encoded) == (count, 2)
-    assert len(list((tmp_path / "model" / CACHE).glob("*/sample/*"))) == 2
+    assert len(list((tmp_path / "model" / CACHE).glob("*/sample/*/*"))) == 2
 
 
 def test_bad_images_are_named_and_the_rest_is_indexed(command, camera, tmp_path):

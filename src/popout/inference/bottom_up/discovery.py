@@ -11,86 +11,94 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from popout.backbones.precision import mixed_precision
+from popout.config import DiscoveryConfig, ModelConfig
 from popout.inference.bottom_up.background_model import BackgroundModel, Frame
-from popout.inference.bottom_up.regions import TREE_CEILING, salient_objects, tree_boxes
-from popout.inference.bottom_up.windows import windows
+from popout.inference.bottom_up.regions import group_boxes, salient_objects
+from popout.inference.bottom_up.windows import window_boxes
 from popout.inference.sampling import sample_boxes
 from popout.inference.views import PatchScene
 from popout.io.manifest import BOTTOM_UP_FILE
-from popout.modeling.saliency import SaliencyHead, affinity, spread
+from popout.modeling.saliency import SaliencyHead, object_affinity, spread
 from popout.store.corpus import Corpus
 from popout.structures.boxes import Boxes
-from popout.structures.grid_boxes import cover
+from popout.structures.grid_boxes import cell_coverage
 from popout.structures.result import Result
-
-VOTE_SHARE = 0.35  # of the similar images in the saliency; the head has the rest
-RARE_SPREAD = 0.4  # rarity is spread less, or a small foreign object would fade into the fixture that it lies on
-OVERLAP = 0.5  # IoU above which one box blocks another
 
 
 @dataclass(frozen=True)
-class _Outlook:
-    """What discovery makes of a scene, whatever is then asked of it."""
+class _Saliency:
+    """A scene's saliency and candidate boxes, in cells. They don't depend on the options of `discover`."""
 
-    cells: np.ndarray  # (rows, columns), the probability that each shows an object
-    affinities: np.ndarray
-    projected: Tensor
+    cells: np.ndarray  # (rows, columns), the probability that each cell shows an object.
+    affinities: np.ndarray  # (N, N)
+    projected: Tensor  # (N, D)
+    config: DiscoveryConfig
 
     @cached_property
     def objects(self) -> Boxes:
-        return salient_objects(self.cells, self.affinities)
+        """The likely objects."""
+        return salient_objects(self.cells, self.affinities, self.config)
 
     @cached_property
-    def everything(self) -> Boxes:
-        """Those, and the guesses that fill a long list."""
-        guesses = Boxes.join([tree_boxes(self.cells, self.affinities), windows(self.cells)])
+    def candidates(self) -> Boxes:
+        """The likely objects, and the guesses that fill a long list."""
+        groups = group_boxes(self.cells, self.affinities, self.config.max_group_score)
+        guesses = Boxes.join([groups, window_boxes(self.cells, self.config)])
         return Boxes.join([self.objects, Boxes(guesses.xyxy, guesses.scores * self.cells.max())])
 
     def describe(self, xyxy: np.ndarray) -> np.ndarray:
-        """A box's mean patch takes the place of the paper's histogram of SIFT words."""
-        inside = cover(self.projected.new_tensor(xyxy), *self.cells.shape)
+        """Return the mean patch (M, D) of each box (M, 4). It replaces the paper's histogram of SIFT words."""
+        inside = cell_coverage(self.projected.new_tensor(xyxy), *self.cells.shape)
         return F.normalize(inside @ self.projected, dim=-1).cpu().numpy()
 
 
 @dataclass(frozen=True, eq=False)
-class BottomUp:
+class Discoverer:
+    """The bottom-up half of the `fast` method."""
+
     head: SaliencyHead
     corpus: Corpus
-    fixtures: BackgroundModel
-    vote_share: float = VOTE_SHARE
+    background: BackgroundModel
+    config: ModelConfig
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device) -> "BottomUp":
-        head = SaliencyHead()
+    def load(cls, folder: Path, config: ModelConfig, device: torch.device) -> "Discoverer":
+        """Read this half from a model's folder."""
+        head, background = SaliencyHead(config), BackgroundModel.load(folder, config.background, device)
         head.load_state_dict(load_file(folder / BOTTOM_UP_FILE))
-        return cls(head.to(device), Corpus.load(folder, device), BackgroundModel.load(folder, device))
+        return cls(head.to(device), Corpus.load(folder, device), background, config)
 
     @torch.inference_mode()
-    def discover(self, scene: PatchScene, top: int, threshold: float, sampling: str) -> Result:
-        seen, coherent = scene.derived(self, lambda: self._look(scene)), sampling == "coherent"
-        candidates = seen.everything if coherent or threshold <= TREE_CEILING else seen.objects
-        chosen = sample_boxes([candidates], top, threshold, OVERLAP, seen.describe if coherent else None)
+    def discover(self, scene: PatchScene, top: int, threshold: float, sampling: str | None) -> Result:
+        """Return up to `top` boxes that score `threshold` or more, by default after non-maximum suppression."""
+        saliency, config = scene.derived(self, lambda: self._saliency(scene)), self.config.discovery
+        describe = saliency.describe if sampling == "coherent" else None
+        candidates = saliency.candidates if describe or threshold <= config.max_group_score else saliency.objects
+        chosen = sample_boxes([candidates], top, threshold, config.nms_iou, describe)
         return Result(
-            float(seen.objects.scores.max(initial=TREE_CEILING * seen.cells.max())),
-            scene.whole.peak(seen.cells),
-            Boxes(scene.whole.to_pixels(chosen.xyxy, seen.cells.shape), chosen.scores),
+            float(saliency.objects.scores.max(initial=config.max_group_score * saliency.cells.max())),
+            scene.whole.peak(saliency.cells),
+            Boxes(scene.whole.to_pixels(chosen.xyxy, saliency.cells.shape), chosen.scores),
             scene.raster,
-            partial(scene.edges(scene.whole).follow, seen.cells, 1.0),
+            partial(scene.edges(scene.whole, self.config.edges).follow, saliency.cells, 1.0),
         )
 
     def novelty(self, scene: PatchScene) -> float:
+        """Return 1 less the scene's cosine to the nearest image of the corpus."""
         return self.corpus.distance(scene.features(scene.whole).embedding)
 
-    def _look(self, scene: PatchScene) -> _Outlook:
-        view = scene.features(scene.whole)
+    def _saliency(self, scene: PatchScene) -> _Saliency:
+        view, config = scene.features(scene.whole), self.config.discovery
         unit = self.head.space.unit(view.patches)
         projected, cells = self.head.space.project(unit), self.head(unit).sigmoid()
         with mixed_precision(scene.encoder.device):
-            affinities = affinity(unit, scene.binding(scene.whole))
-        if (rare := self.fixtures.rarity(view.embedding, Frame(projected, view.colours))) is not None:
-            cells = rare.lerp(spread(rare, affinities), RARE_SPREAD)
+            affinities = object_affinity(unit, scene.attention_affinity(scene.whole))
+        if (rarity := self.background.rarity(view.embedding, Frame(projected, view.colours))) is not None:
+            cells = rarity.lerp(spread(rarity, affinities, config.spread_share), self.config.background.spread_share)
         else:
-            voted = self.corpus.vote(view.embedding, projected, self.head.of_prototypes)
-            cells = spread(cells if voted is None else cells.lerp(voted, self.vote_share), affinities)
+            vote = self.corpus.vote(view.embedding, projected, self.head.score_prototypes, config)
+            cells = spread(
+                cells if vote is None else cells.lerp(vote, config.vote_share), affinities, config.spread_share
+            )
         cells = cells.view(view.shape) * (not scene.is_blank(scene.whole))
-        return _Outlook(cells.cpu().numpy(), affinities.cpu().numpy(), projected)
+        return _Saliency(cells.cpu().numpy(), affinities.cpu().numpy(), projected, config)

@@ -6,28 +6,24 @@ from functools import cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from popout.config import DiscoveryConfig
 from popout.inference.edges import stretch
 from popout.structures.boxes import Boxes
 
-SALIENT = 0.47
-ZOOM = 4  # outlines are traced on a map this much finer than the grid
-LOOSE = 0.14  # the normalised cut under which a region is two objects
-LEAST_CUT = 8  # cells in a region that may be cut
-TREE_CEILING = 0.4  # the tree's boxes are guesses, and rank below any likely box
 
-
-def salient_objects(saliency: np.ndarray, affinities: np.ndarray) -> Boxes:
-    """The connected salient regions, each cut apart as far as it holds together only loosely."""
+def salient_objects(saliency: np.ndarray, affinities: np.ndarray, config: DiscoveryConfig) -> Boxes:
+    """Box the connected regions of `saliency` (rows, columns), first splitting any that holds together only loosely."""
     from scipy import ndimage
 
-    level, xyxy, masses, means = min(SALIENT, 0.7 * saliency.max()), [], [], []  # a dim map has a best guess too
-    for cells in _pieces(ndimage.label(saliency > level)[0], affinities):
+    level = min(config.salient_threshold, 0.7 * saliency.max())  # A dim map has a best guess too.
+    zoom, xyxy, masses, means = config.upsampling, [], [], []
+    for cells in _pieces(ndimage.label(saliency > level)[0], affinities, config):
         own = np.isin(np.arange(saliency.size), cells).reshape(saliency.shape)
         own |= ndimage.binary_dilation(own, np.ones((3, 3))) & (saliency <= level)  # its soft rim places the edge
-        parts, _ = ndimage.label(stretch(saliency * own, *(ZOOM * np.array(own.shape[::-1]))) > level)
+        parts, _ = ndimage.label(stretch(saliency * own, *(zoom * np.array(own.shape[::-1]))) > level)
         if len(areas := np.bincount(parts.ravel())[1:]):
             y, x = np.nonzero(np.r_[False, areas >= areas.max() / 4][parts])  # without stray specks
-            xyxy.append(np.array([x.min(), y.min(), x.max() + 1, y.max() + 1]) / ZOOM)
+            xyxy.append(np.array([x.min(), y.min(), x.max() + 1, y.max() + 1]) / zoom)
             masses.append((saliency.flat[cells] ** 4).sum())
             means.append(saliency.flat[cells].mean())
     if not xyxy:
@@ -36,20 +32,20 @@ def salient_objects(saliency: np.ndarray, affinities: np.ndarray) -> Boxes:
     return Boxes.of(xyxy, means[best] * (mass / (mass + 1)) ** 0.5 * (mass / mass[best]) ** 0.15)
 
 
-def _pieces(labels: np.ndarray, affinities: np.ndarray) -> Iterator[np.ndarray]:
+def _pieces(labels: np.ndarray, affinities: np.ndarray, config: DiscoveryConfig) -> Iterator[np.ndarray]:
     waiting = [np.flatnonzero(labels == 1 + number) for number in range(labels.max())]
     while waiting:
         cells = waiting.pop()
-        if len(cells) >= LEAST_CUT:
+        if len(cells) >= config.min_cut_cells:
             cost, order, size = normalised_cut(affinities[np.ix_(cells, cells)])
-            if cost < LOOSE:
+            if cost < config.max_cut_cost:
                 waiting += np.split(cells[order], [size])
                 continue
         yield cells
 
 
 def second_eigenvector(edges: np.ndarray) -> np.ndarray:
-    """The relaxed normalised cut of a graph (Shi and Malik 2000)."""
+    """Return the relaxed normalised cut (N,) of a graph with these weights (N, N), after Shi and Malik (2000)."""
     from scipy.linalg import eigh
 
     scale, second = edges.sum(1) ** -0.5, len(edges) - 2
@@ -61,7 +57,7 @@ _thread_pools = cache(ThreadpoolController)
 
 
 def normalised_cut(edges: np.ndarray) -> tuple[float, np.ndarray, int]:
-    """The best cut along that vector with two or more nodes a side: its cost, the nodes in order, and where it lies."""
+    """Find the cheapest cut with two or more nodes a side. Return its cost, the nodes in order, and its place."""
     order = second_eigenvector(edges).argsort()
     edges = edges[np.ix_(order, order)].astype(np.float64)
     volumes = edges.sum(1).cumsum()
@@ -70,8 +66,8 @@ def normalised_cut(edges: np.ndarray) -> tuple[float, np.ndarray, int]:
     return float(costs.min()), order, 2 + int(costs.argmin())
 
 
-def tree_boxes(saliency: np.ndarray, affinities: np.ndarray) -> Boxes:
-    """Every group that forms as the cells merge by average linkage: parts, objects and groups, salient or not.
+def group_boxes(saliency: np.ndarray, affinities: np.ndarray, max_score: float) -> Boxes:
+    """Box every group that forms as the cells merge by average linkage: parts, objects and groups, salient or not.
 
     A group scores by how well it stands apart from the other cells, how long it lasts unmerged, and its saliency.
     """
@@ -80,18 +76,18 @@ def tree_boxes(saliency: np.ndarray, affinities: np.ndarray) -> Boxes:
     count = len(affinities)
     merges = linkage(-np.log(affinities[np.triu_indices(count, 1)].clip(1e-9, 1)), "average")
     members, ends = np.eye(2 * count - 1, count, dtype=np.float32), np.full(2 * count - 1, 1.2 * merges[-1, 2])
-    bonds = np.vstack([affinities, np.empty((count - 1, count), np.float32)])
+    links = np.vstack([affinities, np.empty((count - 1, count), np.float32)])
     for group, (a, b) in enumerate(merges[:, :2].astype(int).tolist(), count):
-        members[group], bonds[group] = members[a] + members[b], bonds[a] + bonds[b]
+        members[group], links[group] = members[a] + members[b], links[a] + links[b]
     ends[merges[:, :2].astype(int)] = merges[:, 2:3]
-    members, bonds, ends = members[count:], bonds[count:], ends[count:]
-    apart, lasting = (bonds * members).sum(1) / bonds.sum(1), (ends - merges[:, 2]) / (ends + 1e-3)
+    members, links, ends = members[count:], links[count:], ends[count:]
+    apart, lasting = (links * members).sum(1) / links.sum(1), (ends - merges[:, 2]) / (ends + 1e-3)
     scores = apart * (lasting + 0.03) ** 0.25 * ((members * saliency.ravel()).sum(1) / merges[:, 3] + 0.03) ** 0.4
-    return Boxes.of(_extents(members.reshape(-1, *saliency.shape)), TREE_CEILING * scores.clip(max=1))
+    return Boxes.of(_extents(members.reshape(-1, *saliency.shape)), max_score * scores.clip(max=1))
 
 
 def _extents(masks: np.ndarray) -> np.ndarray:
-    """The xyxy of (M, rows, columns) masks, without the rows and columns that hold only a stray cell or two."""
+    """Return the xyxy of (M, rows, columns) masks, without the rows and columns that hold only a stray cell or two."""
     columns, rows = (counts > 0.12 * counts.max(1, keepdims=True) for counts in (masks.sum(1), masks.sum(2)))
     ends = [held.shape[1] - held[:, ::-1].argmax(1) for held in (columns, rows)]
     return np.stack([columns.argmax(1), rows.argmax(1), *ends], 1)

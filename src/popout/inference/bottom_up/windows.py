@@ -5,26 +5,25 @@ from itertools import product
 
 import numpy as np
 
+from popout.config import DiscoveryConfig
 from popout.inference.edges import stretch
 from popout.structures.boxes import Boxes
 
-ZOOM = 4  # windows are scored on a map this much finer than the grid
-SIDES = (1, 0.75, 0.55, 0.4, 0.3, 0.2, 0.13, 0.09)  # of windows, as shares of the image's
-WINDOW_CEILING = 0.02  # windows only fill a long list, so they rank below any likely box
 
-
-def windows(saliency: np.ndarray) -> Boxes:
-    """A fixed lattice of windows, ranked by Eq 12."""
-    rows, columns = saliency.shape
-    xyxy = np.rint(_lattice() * ZOOM * [columns, rows, columns, rows]).astype(int)
-    scores = box_scores(stretch(saliency, ZOOM * columns, ZOOM * rows), xyxy, size_bias=0.75, margin=2)
-    return Boxes.of(xyxy / ZOOM, WINDOW_CEILING / (1 + np.exp(-scores)))
+def window_boxes(saliency: np.ndarray, config: DiscoveryConfig) -> Boxes:
+    """Score a fixed lattice of windows on `saliency` (rows, columns), by Siva et al.'s Eq 12."""
+    (rows, columns), zoom = saliency.shape, config.upsampling
+    xyxy = np.rint(_lattice(config.window_sides) * zoom * [columns, rows, columns, rows]).astype(int)
+    fine = stretch(saliency, zoom * columns, zoom * rows)
+    scores = box_scores(fine, xyxy, config.window_size_bias, config.window_margin)
+    return Boxes.of(xyxy / zoom, config.max_window_score / (1 + np.exp(-scores)))
 
 
 def box_scores(saliency: np.ndarray, xyxy: np.ndarray, size_bias: float, margin: int) -> np.ndarray:
-    """Saliency inside each box less that in a margin around it (Siva et al., Eq 12).
+    """Score each box by the saliency inside it, less that in a margin around it (Siva et al., Eq 12).
 
-    saliency is (H, W), xyxy is (N, 4) in whole pixels; returns (N,). size_bias 0 favours the whole image, 1 a pixel.
+    `saliency` is (H, W) and `xyxy` is (N, 4) in its whole pixels. Returns (N,). A `size_bias` of 0 favours the whole
+    image, and one of 1 a single pixel.
     """
     height, width = saliency.shape
     sums = np.pad(saliency.cumsum(0, np.float64).cumsum(1), ((1, 0), (1, 0)))
@@ -39,9 +38,9 @@ def box_scores(saliency: np.ndarray, xyxy: np.ndarray, size_bias: float, margin:
 
 
 @cache
-def _lattice() -> np.ndarray:
+def _lattice(sides: tuple[float, ...]) -> np.ndarray:
     def starts(side: float) -> np.ndarray:
         return np.linspace(0, 1 - side, 1 + int(np.ceil((1 - side) / (0.35 * side))))
 
-    shapes = [(width, height) for width, height in product(SIDES, SIDES) if 0.3 < width / height < 1 / 0.3]
+    shapes = [(width, height) for width, height in product(sides, sides) if 0.3 < width / height < 1 / 0.3]
     return np.array([(x, y, x + w, y + h) for w, h in shapes for x, y in product(starts(w), starts(h))])

@@ -1,1 +1,1 @@
-"""Exemplar-driven search (after He et al. 2016): `identify` and `find`."""
+"""Search from exemplars (after He et al. 2016): `identify` and `find`."""

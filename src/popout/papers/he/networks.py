@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from PIL import Image
 from safetensors import safe_open
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from popout.backbones.resnet import ResNet
-from popout.backbones.vit import MEAN, STD
+from popout.config import IMAGENET_MEAN, IMAGENET_STD
+from popout.io.tensors import save_tensors
 
 HIDDEN = 512
 
@@ -42,7 +42,7 @@ class Network(nn.Module):
 
     def apart(self, sets: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
         """All that can be worked out of S sets of exemplars and of B queries before they meet. S or B may be 0."""
-        mean, std = (255 * self.trunk.conv1.weight.new_tensor(values) for values in (MEAN, STD))
+        mean, std = (255 * self.trunk.conv1.weight.new_tensor(values) for values in (IMAGENET_MEAN, IMAGENET_STD))
         sets, queries = ((pixels.to(mean.device) - mean) / std for pixels in (sets, queries))
         if self.unified:
             stacked = sets.permute(0, 2, 3, 1, 4).flatten(3).permute(0, 3, 1, 2)
@@ -58,8 +58,7 @@ class Network(nn.Module):
         return torch.cat([sets.expand(len(queries), -1), queries], 1)
 
     def save(self, file: Path) -> None:
-        weights = {name: value.contiguous() for name, value in self.state_dict().items()}
-        save_file(weights, file, {"layout": json.dumps(vars(self.layout))})
+        save_tensors(self.state_dict(), file, {"layout": json.dumps(vars(self.layout))})
 
     @classmethod
     def load(cls, file: Path) -> "Network":

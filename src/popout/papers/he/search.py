@@ -1,5 +1,6 @@
 """He et al.'s predictions (section 3.4): identification, the saliency map, and its highest point."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -32,7 +33,7 @@ class WindowSearcher:
         return cls(Network.load(folder / TOP_DOWN_FILE).to(device), proposer)
 
     @torch.no_grad()
-    def exemplars(self, concept: Concept) -> Tensor:
+    def prepare(self, concept: Concept) -> Tensor:
         """Fewer than the network takes are repeated."""
         count = self._network.layout.exemplars
         if len(concept.like) > count or concept.unlike:
@@ -49,30 +50,30 @@ class WindowSearcher:
         crop = scene.derived((self, "crop"), lambda: squares([scene.raster.rgb], self._side))
         return float(self.confidences(crop, concept)[0])
 
-    def find_each(self, scene: Scene, concepts: list[Concept], threshold: float) -> list[Result]:
+    def find_each(self, scene: Scene, concepts: Sequence[Concept], threshold: float) -> list[Result]:
         return [self.find(scene, concept, threshold) for concept in concepts]
 
     def find(self, scene: Scene, concept: Concept, threshold: float) -> Result:
         """The paper gives no boxes. Ours are its windows, after non-maximum suppression."""
         xyxy, pixels = scene.derived((self, "windows"), lambda: self._windows(scene))
         windows = Boxes.of(xyxy, self.confidences(pixels, concept))
-        summed, boxes = Sum.of(windows), sample_boxes([windows], len(xyxy), threshold, self._proposer.constants.overlap)
+        summed, boxes = Sum.of(windows), sample_boxes([windows], len(xyxy), threshold, self._proposer.config.overlap)
         render = partial(summed.render, scene.raster.rgb.size)
         return Result(float(windows.scores.max()), summed.peak, boxes, scene.raster, render)
 
     @torch.no_grad()
     def confidences(self, pixels: Tensor, concept: Concept) -> np.ndarray:
         """y(P, 1) of Eq 1, for each of the square patches."""
-        network, exemplars, logits = self._network, self.exemplars(concept), []
+        network, exemplars, logits = self._network, self.prepare(concept), []
         for batch in pixels.split(max(1, BATCH_PIXELS[exemplars.device.type] // self._side**2)):
             no_sets = batch.new_zeros(0, network.layout.exemplars, *batch.shape[1:])
             logits.append(network.judge(network.together(exemplars, network.apart(no_sets, batch)[1])))
         return torch.cat(logits).softmax(1)[:, 1].cpu().numpy()
 
     def _windows(self, scene: Scene) -> tuple[np.ndarray, Tensor]:
-        constants, size = self._proposer.constants, scene.raster.rgb.size
-        if constants.windows == "sliding":
-            xyxy = sliding_windows(*size)
+        config, size = self._proposer.config, scene.raster.rgb.size
+        if config.windows == "sliding":
+            xyxy = sliding_windows(*size, config)
         else:
-            xyxy = self._proposer.discover(scene, constants.proposals, 0, "coherent").boxes.xyxy
-        return xyxy, squares(cut(reduced(scene.raster.rgb, self._side), size, xyxy, self._side), self._side)
+            xyxy = self._proposer.discover(scene, config.proposals, 0, "coherent").boxes.xyxy
+        return xyxy, squares(cut(reduced(scene.raster.rgb, self._side, config), size, xyxy, self._side), self._side)

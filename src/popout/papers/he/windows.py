@@ -8,29 +8,27 @@ from itertools import product
 import numpy as np
 from PIL import Image
 
+from popout.config import PaperConfig
 from popout.structures.boxes import Boxes, area, intersection
-
-SCALES = (1, 1.3, 1.6, 2, 2.4, 2.8, 3.2, 3.6, 4)  # the image's shorter side over a window's
-OVERLAP = 0.5  # of neighbours, at least
-MAX_ASPECT = 9  # on a longer strip windows stretch, so that their number stays bounded
 
 
 @lru_cache(256)
-def sliding_windows(width: int, height: int) -> np.ndarray:
+def sliding_windows(width: int, height: int, config: PaperConfig) -> np.ndarray:
     """Section 3.3's squares on a regular grid, as (N, 4) xyxy in whole pixels."""
 
     def spans(length: int, scale: float) -> list[tuple[int, int]]:
-        side = max(1, round(max(min(width, height), length / MAX_ASPECT) / scale))
-        starts = np.linspace(0, length - side, 1 + math.ceil((length - side) / max(1, int(side * (1 - OVERLAP) + 0.5))))
+        side = max(1, round(max(min(width, height), length / config.max_aspect) / scale))
+        stride = max(1, int(side * (1 - config.window_overlap) + 0.5))
+        starts = np.linspace(0, length - side, 1 + math.ceil((length - side) / stride))
         return [(round(start), round(start) + side) for start in starts]
 
-    grids = (product(spans(height, scale), spans(width, scale)) for scale in SCALES)
+    grids = (product(spans(height, scale), spans(width, scale)) for scale in config.window_scales)
     return np.array([(x0, y0, x1, y1) for grid in grids for (y0, y1), (x0, x1) in grid])
 
 
-def reduced(image: Image.Image, side: int) -> Image.Image:
+def reduced(image: Image.Image, side: int, config: PaperConfig) -> Image.Image:
     """As small as still gives the smallest window `side` pixels."""
-    return image.reduce(max(1, min(image.size) // (int(max(SCALES)) * side)))
+    return image.reduce(max(1, min(image.size) // (int(max(config.window_scales)) * side)))
 
 
 def cut(small: Image.Image, size: tuple[int, int], xyxy: np.ndarray, side: int) -> list[Image.Image]:

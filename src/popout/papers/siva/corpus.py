@@ -8,28 +8,27 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from popout.config import PaperConfig
 from popout.errors import InputError
 from popout.papers.siva.descriptors import signature
 from popout.store.image_index import ImageIndex
 
 IMAGES_FILE, ENDS_FILE = "corpus.jpegs", "corpus.npy"
-SIDE = 160  # the longer side that images are worked on at
 LEAST_SIDE = 80  # so that the coarsest scale still holds a whole patch
-SAME_IMAGE = 0.01  # the squared distance of signatures
 
 
-def working_copy(image: Image.Image) -> Image.Image:
-    width, height = (max(LEAST_SIDE, round(SIDE * length / max(image.size))) for length in image.size)
+def working_copy(image: Image.Image, config: PaperConfig) -> Image.Image:
+    width, height = (max(LEAST_SIDE, round(config.working_side * length / max(image.size))) for length in image.size)
     return image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=2.0)
 
 
-def write_pixel_corpus(images: Iterable[Image.Image], folder: Path) -> int:
+def write_pixel_corpus(images: Iterable[Image.Image], folder: Path, config: PaperConfig) -> int:
     """Returns their number."""
     import faiss
 
     index, ends = None, [0]
     with (folder / IMAGES_FILE).open("wb") as file:
-        for small in map(working_copy, images):
+        for small in (working_copy(image, config) for image in images):
             vector = signature(small)
             index = index or faiss.IndexScalarQuantizer(len(vector), faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_L2)
             index.add(vector[None])
@@ -59,6 +58,9 @@ class PixelCorpus:
             return None
         return cls(ImageIndex.load(folder), np.memmap(folder / IMAGES_FILE, mode="r"), np.load(folder / ENDS_FILE))
 
-    def similar(self, small: Image.Image) -> list[Image.Image]:
-        spans = (self.ends[number : number + 2] for number in self.index.similar(signature(small), SAME_IMAGE))
+    def similar(self, small: Image.Image, config: PaperConfig) -> list[Image.Image]:
+        found = self.index.similar(
+            signature(small), config.similar_images, config.same_image_distance, config.max_copies
+        )
+        spans = (self.ends[number : number + 2] for number in found)
         return [Image.open(io.BytesIO(self.jpegs[start:end].tobytes()), formats=["JPEG"]) for start, end in spans]

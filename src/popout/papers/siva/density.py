@@ -7,66 +7,61 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from popout.config import PaperConfig
 from popout.inference.edges import stretch
-from popout.papers.constants import Constants
 from popout.papers.siva.descriptors import REACH, patches
 from popout.structures.features import cell_centres
 
-SCALES = (1, 0.8, 0.5, 0.3)
-STRIDE, CORPUS_STRIDE = 4, 10  # pixels between patches. The paper takes every pixel's, and searches approximately.
-SPATIAL_BIAS = 3  # c of Eq 7
-CONTEXT_NEIGHBOURS, CONTEXT_SIGMA = 64, 0.2  # of Eq 9
 FLAT = 1e-4  # densities that differ less do so by rounding
-BLUR, LEAST_SEGMENT = 0.8, 20  # Felzenszwalb's sigma, and his least segment in pixels
 
 
 def saliency_map(
-    small: Image.Image, similar: Sequence[Image.Image], constants: Constants, device: torch.device, within: bool = True
+    small: Image.Image, similar: Sequence[Image.Image], config: PaperConfig, device: torch.device, within: bool = True
 ) -> np.ndarray:
     """S_I, (H, W) in [0, 1]. Without `within` it is the paper's A; without `similar` images, its W."""
 
     def features(image: Image.Image, scale: float, stride: int) -> Tensor:
         scaled = image.resize((round(scale * image.width), round(scale * image.height)), Image.Resampling.BILINEAR)
-        return torch.from_numpy(patches(scaled, stride, constants.sift_weight)).to(device)
+        return torch.from_numpy(patches(scaled, stride, config.sift_weight)).to(device)
 
     maps = []
-    for scale in SCALES:
-        others = [features(image, scale, CORPUS_STRIDE).flatten(0, 1) for image in similar]
-        own = features(small, scale, STRIDE)
-        rare = rarity(own, torch.cat(others) if others else None, constants.neighbours, within)
-        maps.append(np.pad(rare.cpu().numpy(), REACH // STRIDE))  # the rim has no patches, and so no saliency
+    for scale in config.scales:
+        others = [features(image, scale, config.corpus_stride).flatten(0, 1) for image in similar]
+        own = features(small, scale, config.stride)
+        rare = rarity(own, torch.cat(others) if others else None, config, within)
+        maps.append(np.pad(rare.cpu().numpy(), REACH // config.stride))  # the rim has no patches, and so no saliency
     mean = np.mean([stretch(one, *maps[0].shape[::-1]) for one in maps], 0)
-    weighted = with_context(torch.from_numpy(mean).to(device), constants.salient).cpu().numpy()
-    return by_segments(stretch(weighted, *small.size), small, constants.segment_scale)
+    weighted = with_context(torch.from_numpy(mean).to(device), config).cpu().numpy()
+    return by_segments(stretch(weighted, *small.size), small, config)
 
 
-def rarity(own: Tensor, others: Tensor | None, neighbours: int, within: bool) -> Tensor:
+def rarity(own: Tensor, others: Tensor | None, config: PaperConfig, within: bool) -> Tensor:
     """Eq 6 to 8, with sigma 1, from a grid of patches (rows, columns, D) and the similar images' (M, D)."""
     flat, nearest = own.flatten(0, 1), []
     if others is not None:
-        nearest.append(_least(_squared(flat, others), neighbours))
+        nearest.append(_least(_squared(flat, others), config.neighbours))
     if within:
         places = _places(own)
-        biased = _squared(flat, flat) / _squared(places, places).mul_(SPATIAL_BIAS).add_(1)
-        nearest.append(_least(biased.fill_diagonal_(torch.inf), neighbours))
+        biased = _squared(flat, flat) / _squared(places, places).mul_(config.spatial_bias).add_(1)
+        nearest.append(_least(biased.fill_diagonal_(torch.inf), config.neighbours))
     density = (-torch.cat(nearest, 1)).exp().sum(1)
     span = density.max() - density.min()
     return ((density.max() - density) / span.clamp(min=FLAT) * (span > FLAT)).view(own.shape[:2])
 
 
-def with_context(saliency: Tensor, salient: float) -> Tensor:
+def with_context(saliency: Tensor, config: PaperConfig) -> Tensor:
     """Eq 9, scaled to a peak of 1. T is a share of the peak, so that some place always passes it."""
     places, flat = _places(saliency), saliency.flatten()
-    nearest = _least(_squared(places, places[flat >= salient * flat.max()]), CONTEXT_NEIGHBOURS)
-    weighted = flat * (-nearest / CONTEXT_SIGMA).exp().sum(1)
+    nearest = _least(_squared(places, places[flat >= config.salient * flat.max()]), config.context_neighbours)
+    weighted = flat * (-nearest / config.context_sigma).exp().sum(1)
     return (weighted / weighted.max().clamp(min=1e-9)).view_as(saliency)
 
 
-def by_segments(saliency: np.ndarray, image: Image.Image, scale: float) -> np.ndarray:
+def by_segments(saliency: np.ndarray, image: Image.Image, config: PaperConfig) -> np.ndarray:
     """Each of Felzenszwalb and Huttenlocher's segments takes its mean, and the highest becomes 1."""
     from skimage.segmentation import felzenszwalb
 
-    segments = felzenszwalb(np.asarray(image), scale, BLUR, LEAST_SEGMENT)
+    segments = felzenszwalb(np.asarray(image), config.segment_scale, config.segment_blur, config.min_segment)
     means = np.bincount(segments.ravel(), saliency.ravel()) / np.bincount(segments.ravel())
     return (means / max(means.max(), 1e-9)).astype(np.float32)[segments]
 

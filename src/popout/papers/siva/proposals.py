@@ -1,21 +1,18 @@
 """Siva et al.'s object proposals (section 4): boxes sampled from the saliency map."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 from torch.nn import functional as F
 
+from popout.config import PaperConfig
 from popout.inference.bottom_up.windows import box_scores
 from popout.inference.edges import stretch
 from popout.inference.sampling import sample_boxes
-from popout.io.manifest import CONSTANTS_FILE
 from popout.modeling.clustering import cluster
-from popout.papers.constants import Constants
 from popout.papers.siva.corpus import PixelCorpus, working_copy
 from popout.papers.siva.density import saliency_map
 from popout.papers.siva.descriptors import centres, dense_sift, lab
@@ -24,34 +21,30 @@ from popout.structures.raster import Raster
 from popout.structures.result import Result
 from popout.structures.scene import Scene
 
-SIZE_BIASES = (0.5, 0.75)  # r of Eq 12, by turns
-MARGIN = 3  # working pixels: the paper's 10, in a VOC image
-LINES = 20  # steps along each side, at which a box may start or end
-MOST_ASPECT = 5
-WORD_STRIDE = 4
-
 
 class Sampler:
     """Boxes from any `saliency` map of the working copy `small`, in its pixels."""
 
-    def __init__(self, small: Image.Image, saliency: np.ndarray, constants: Constants) -> None:
-        self.small, self.saliency, self._constants = small, saliency, constants
+    def __init__(self, small: Image.Image, saliency: np.ndarray, config: PaperConfig) -> None:
+        self.small, self.saliency, self._config = small, saliency, config
 
     def boxes(self, top: int, threshold: float, sampling: str) -> Boxes:
         """A score is Eq 12's, as a share of the best with that size bias, and at most that of the box before it."""
         describe = self.histograms if sampling == "coherent" else None
-        return sample_boxes(self._turns, top, threshold, self._constants.overlap, describe)
+        return sample_boxes(self._scorings, top, threshold, self._config.overlap, describe)
 
     @cached_property
-    def _turns(self) -> list[Boxes]:
+    def _scorings(self) -> list[Boxes]:
+        config, lines = self._config, 1 + self._config.box_steps
+
         def spans(length: int) -> np.ndarray:
-            return np.linspace(0, length, 1 + LINES).round().astype(int)[np.stack(np.triu_indices(1 + LINES, 1), 1)]
+            return np.linspace(0, length, lines).round().astype(int)[np.stack(np.triu_indices(lines, 1), 1)]
 
         xs, ys = np.broadcast_arrays(spans(self.small.width)[:, None], spans(self.small.height))
         xyxy = np.stack([xs, ys], -1).reshape(-1, 4)
         width, height = (xyxy[:, 2:] - xyxy[:, :2]).T / np.array(self.small.size)[:, None]
-        xyxy = xyxy[np.maximum(width / height, height / width) <= MOST_ASPECT]
-        scores = (box_scores(self.saliency, xyxy, size_bias, MARGIN) for size_bias in SIZE_BIASES)
+        xyxy = xyxy[np.maximum(width / height, height / width) <= config.max_box_aspect]
+        scores = (box_scores(self.saliency, xyxy, size_bias, config.margin) for size_bias in config.size_biases)
         return [Boxes.of(xyxy, (d / max(d.max(), 1e-9)).clip(0)) for d in scores]
 
     def histograms(self, xyxy: np.ndarray) -> np.ndarray:
@@ -64,32 +57,31 @@ class Sampler:
     @cached_property
     def _word_sums(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Histograms are only ever compared within an image, so its own patches make the vocabulary."""
-        xs, ys = (centres(length, WORD_STRIDE) for length in self.small.size)
+        xs, ys = (centres(length, self._config.stride) for length in self.small.size)
         sift = F.normalize(torch.from_numpy(dense_sift(lab(self.small)[..., 0], *np.ix_(ys, xs))), dim=-1)
         flat = sift.flatten(0, 1)[None]
-        words = (sift @ cluster(flat, torch.ones(flat.shape[:2]), self._constants.words)[0].T).argmax(-1)
-        sums = F.one_hot(words, self._constants.words).float().cumsum(0).cumsum(1)
+        words = (sift @ cluster(flat, torch.ones(flat.shape[:2]), self._config.words)[0].T).argmax(-1)
+        sums = F.one_hot(words, self._config.words).float().cumsum(0).cumsum(1)
         return np.pad(sums.numpy(), ((1, 0), (1, 0), (0, 0))), xs, ys
 
 
 @dataclass(frozen=True, eq=False)
 class Proposer:
-    constants: Constants
+    config: PaperConfig
     corpus: PixelCorpus | None  # without one, saliency is within the image alone
     device: torch.device
 
-    @classmethod
-    def load(cls, folder: Path, device: torch.device) -> "Proposer":
-        return cls(Constants(**json.loads((folder / CONSTANTS_FILE).read_bytes())), PixelCorpus.load(folder), device)
-
-    def discover(self, scene: Scene, top: int, threshold: float, sampling: str) -> Result:
+    def discover(self, scene: Scene, top: int, threshold: float, sampling: str | None) -> Result:
         sampler = scene.derived(self, lambda: self.sampler(scene.raster.rgb))
-        return answer(scene.raster, sampler, top, threshold, sampling)
+        return answer(scene.raster, sampler, top, threshold, sampling or "coherent")
+
+    def novelty(self, scene: Scene) -> None:
+        """Return None, since the paper has no measure of this."""
 
     def sampler(self, image: Image.Image) -> Sampler:
-        small = working_copy(image)
-        similar = self.corpus.similar(small) if self.corpus else []
-        return Sampler(small, saliency_map(small, similar, self.constants, self.device), self.constants)
+        small = working_copy(image, self.config)
+        similar = self.corpus.similar(small, self.config) if self.corpus else []
+        return Sampler(small, saliency_map(small, similar, self.config, self.device), self.config)
 
 
 def answer(image: Raster, sampler: Sampler, top: int, threshold: float, sampling: str) -> Result:

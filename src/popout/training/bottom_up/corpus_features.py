@@ -1,131 +1,105 @@
-"""What indexing learns from each image, kept on disk by the image's content so that none is encoded twice.
+"""What indexing computes from each image, cached by the image's content so that none is encoded twice.
 
 A sample of the images keeps all its patches, to train on. The rest keep only their few prototypes.
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import overload
 
 from PIL import Image
-from safetensors.torch import load, save
+from safetensors.torch import save
 from torch import Tensor
 
 from popout.backbones.encoder import Encoder
-from popout.backbones.preprocessing import SCENE_PATCHES, fit
 from popout.config import DINO
-from popout.errors import InputError
+from popout.errors import InputError, OnError
 from popout.io.images import read_image
 from popout.io.progress import track
-from popout.modeling.projection import Projection
-from popout.store.corpus import Summary
+from popout.modeling.projection import PatchSpace
+from popout.store.cache import Store
+from popout.store.corpus import CorpusEntry
+from popout.store.tensors import TensorStore
 from popout.structures.features import Features
-from popout.structures.saving import write_atomically
-from popout.training.bottom_up.teacher import first_guess
+from popout.training.bottom_up.teacher import TEACHER_CONFIG, pseudo_mask
 
-VERSION = 1  # of what is kept. Raise it when reading, encoding or the teacher changes.
+PACKAGES = ("structures", "io", "backbones", "modeling", "store", "inference/bottom_up", "training/bottom_up")
 
 
 @dataclass(frozen=True)
 class CachedFeatures:
+    """An image of the sample: some of its `Features`, and the teacher's `pseudo_mask` (rows, columns)."""
+
     embedding: Tensor
     patches: Tensor
     attention: Tensor
     colours: Tensor
-    guess: Tensor  # the teacher's mask
+    pseudo_mask: Tensor
 
 
 class CorpusFeatures:
-    """Of `images`, by the hashes of their files. One that can't be read is passed to `on_fault`, and left out."""
+    """The features of `images`, which are keyed by their files' hashes. They are cached below `root`.
 
-    def __init__(
-        self, images: Mapping[str, Path], encoder: Encoder, cache: Path, on_fault: Callable[[InputError], None]
-    ) -> None:
-        self.images, self.encoder, self._on_fault = dict(sorted(images.items())), encoder, on_fault
-        self._folder = cache / f"studies-v{VERSION}-{encoder.checkpoint.sha256[:12]}"
-        self.encoded = 0
+    An image that can't be read is passed to `on_error`, and left out. `encoded` counts those that were not cached.
+    """
 
-    def guess(self, image: Image.Image) -> Tensor:
-        return first_guess(image, self._teacher)
+    def __init__(self, images: Mapping[str, Path], encoder: Encoder, root: Path, on_error: OnError) -> None:
+        self.images, self.encoder, self._on_error, self.encoded = dict(sorted(images.items())), encoder, on_error, 0
+        store = Store.for_computation(root, encoder.weights.sha256, str(encoder.precision), encoder.config, PACKAGES)
+        store.delete_siblings()
+        self._folder = store.folder
+        self.sampled = TensorStore(Store(store.folder / "sample"), CachedFeatures, encoder.device)
 
     @cached_property
     def _teacher(self) -> Encoder:
-        return Encoder(DINO, self.encoder.device, keys=True)
+        return Encoder(DINO, TEACHER_CONFIG, self.encoder.device, keys=True)
 
-    def sample(self, size: int) -> "Sample":
-        """The first by their hashes: a fair sample, which more images change without calling back an old one."""
-        files: list[Path] = []
-        waiting = iter(list(self.images))
-        for _ in track(range(min(size, len(self.images))), "Studying a sample"):
+    def sample(self, size: int) -> list[str]:
+        """Put up to `size` images into `sampled`, in place of any others, and return their keys.
+
+        They are the first by their hashes, which is a fair sample that more images change only a little.
+        """
+        keys, waiting = [], iter(list(self.images))
+        for _ in track(range(min(size, len(self.images))), "Encoding a sample"):
             for key in waiting:
-                file = self._folder / "sample" / key
-                if not file.exists() and (seen := self.look(key)):
-                    image, view = seen
-                    guess = self.guess(image)
-                    write_atomically(
-                        file, _packed(CachedFeatures(view.embedding, view.patches, view.attention, view.colours, guess))
-                    )
-                if file.exists():
-                    files.append(file)
+                if key not in self.sampled.store and (encoded := self.encode(key)):
+                    image, view = encoded
+                    mask = self.pseudo_mask(image, view)
+                    self.sampled[key] = CachedFeatures(view.embedding, view.patches, view.attention, view.colours, mask)
+                if key in self.images:
+                    keys.append(key)
                     break
-        if not files:
+        if not keys:
             raise InputError("none of the images can be read")
-        return Sample(files, self.encoder)
+        self.sampled.store.keep_only(keys)
+        return keys
 
-    def summaries(self, space: Projection, prototypes: int) -> Iterator[Summary]:
+    def entries(self, space: PatchSpace, prototypes: int) -> Iterator[CorpusEntry]:
+        """Yield each image's entry for the corpus, with this many `prototypes`."""
         name = hashlib.sha256(save({k: v.cpu() for k, v in space.state_dict().items()})).hexdigest()[:12]
+        cache = TensorStore(Store(self._folder / f"{name}-{prototypes}"), CorpusEntry, self.encoder.device)
         for key in track(list(self.images), "Indexing"):
-            file, whole = self._folder / f"{name}-{prototypes}" / key[:2] / key, self._folder / "sample" / key
-            if not file.exists():
-                if whole.exists():
-                    view: CachedFeatures | Features = Sample([whole], self.encoder)[0]
-                elif seen := self.look(key):
-                    view = seen[1]
-                else:
+            if not (entry := cache.get(key)):
+                view: CachedFeatures | Features | None = self.sampled.get(key)
+                if not (view := view or (encoded[1] if (encoded := self.encode(key)) else None)):
                     continue
                 projected = space.project(space.unit(view.patches))
-                write_atomically(file, _packed(Summary.of(view.embedding, projected, view.attention, prototypes)))
-            yield Summary(**load(file.read_bytes()))
+                cache[key] = entry = CorpusEntry.of(view.embedding, projected, view.attention, prototypes)
+            yield entry
 
-    def keep_only(self, sample: "Sample") -> None:
-        """Delete the patches of images that have left the sample, so that the disk used stays bounded."""
-        for file in set((self._folder / "sample").iterdir()) - set(sample.files):
-            file.unlink(missing_ok=True)
-
-    def look(self, key: str) -> tuple[Image.Image, Features] | None:
+    def encode(self, key: str) -> tuple[Image.Image, Features] | None:
+        """Read and encode one image, or leave it out and return None if it can't be read."""
         try:
             image = read_image(self.images[key]).rgb
         except InputError as error:
             del self.images[key]
-            self._on_fault(error)
+            self._on_error(error)
             return None
         self.encoded += 1
-        return image, self.encoder([fit(image, SCENE_PATCHES, self.encoder.patch_size)])[0]
+        return image, self.encoder([self.encoder.fit(image)])[0]
 
-
-class Sample(Sequence[CachedFeatures]):
-    """Read from disk one at a time."""
-
-    def __init__(self, files: list[Path], encoder: Encoder) -> None:
-        self.files, self._device = files, encoder.device
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    @overload
-    def __getitem__(self, index: int) -> CachedFeatures: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[CachedFeatures]: ...
-    def __getitem__(self, index: int | slice) -> CachedFeatures | list[CachedFeatures]:
-        if isinstance(index, slice):
-            return [self[i] for i in range(len(self))[index]]
-        return CachedFeatures(
-            **{name: value.to(self._device) for name, value in load(self.files[index].read_bytes()).items()}
-        )
-
-
-def _packed(kept: CachedFeatures | Summary) -> bytes:
-    return save({name: value.cpu().contiguous() for name, value in vars(kept).items()})
+    def pseudo_mask(self, image: Image.Image, view: Features) -> Tensor:
+        """Return the teacher's mask of the image's main object, on the grid of its `view`."""
+        return pseudo_mask(image, self._teacher, view.shape)

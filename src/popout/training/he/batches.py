@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from popout.config import PaperConfig
 from popout.data.augmentation import moved_crop, surrounded
 from popout.data.dataset import Record
 from popout.data.pools import Pools
@@ -39,7 +40,8 @@ class _Sample:
 
 
 class Batches(Pools):
-    def __init__(self, records: list[Record], schedule: Schedule) -> None:
+    def __init__(self, records: list[Record], schedule: Schedule, config: PaperConfig) -> None:
+        self._config = config
         self._objects = [(record, i) for record in records for i in record.instances or [] if not i.difficult]
         labels, sources = [i.label for _, i in self._objects], [record.key for record, _ in self._objects]
         super().__init__(labels, sources, np.random.default_rng(0))
@@ -47,7 +49,7 @@ class Batches(Pools):
         self._odds = np.ones_like(sizes) if schedule.balanced else sizes
         self._surrounded = lru_cache(KEPT_PIXELS // (2 * schedule.side) ** 2)(self._cut)
         self._reduced = lru_cache(KEPT_PIXELS // (8 * schedule.side) ** 2)(
-            lambda path: reduced(read_image(path).rgb, schedule.side)
+            lambda path: reduced(read_image(path).rgb, schedule.side, config)
         )
 
     def of_objects(self, exemplars: int) -> Batch:
@@ -67,7 +69,7 @@ class Batches(Pools):
             for _ in range(10):  # a small or long object has no positive window
                 asked = self._some_class()
                 record, _ = self._objects[self.objects(asked, 1)[0]]
-                windows, instances = sliding_windows(record.width, record.height), record.instances or []
+                windows, instances = sliding_windows(record.width, record.height, self._config), record.instances or []
                 boxes, ours = np.array([i.xyxy for i in instances]), np.array([i.label == asked for i in instances])
                 doubtful = included(windows, boxes[ours & [i.difficult for i in instances]]).any(1)
                 right = positive(windows, boxes)[:, ours].sum(1) > 0

@@ -5,12 +5,13 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from popout.backbones.weights import locate
 from popout.config import RESNET
+from popout.io.tensors import save_tensors
 from popout.papers.he.networks import Layout, Network
 from popout.training.checkpoint import Checkpoint
 from popout.training.he.batches import UNNAMED, Batch, Batches
@@ -74,5 +75,5 @@ def train(name: str, batches: Batches, seed: int, device: torch.device, bookmark
             learner.network.save(out / "stage1_only.safetensors")
     learner.network.save(out / f"{name}.safetensors")
     if name == CATEGORY:  # it answers by naming, so it needs that layer too
-        save_file(learner.namer.state_dict(), out / NAMER_FILE, {"classes": json.dumps(batches.classes)})
+        save_tensors(learner.namer.state_dict(), out / NAMER_FILE, {"classes": json.dumps(batches.classes)})
     return curves

@@ -10,7 +10,6 @@ from torch.nn import functional as F
 
 from popout.data.episodes import Episodes
 from popout.modeling.association import MEAN, Association
-from popout.modeling.base_classes import KINDS
 from popout.modeling.crops import Crops
 from popout.training.loop import Curves, optimise
 from popout.training.top_down.probe import fit_probe
@@ -18,7 +17,7 @@ from popout.training.top_down.probe import fit_probe
 CLASSES, QUERIES = 8, 5  # in a step, and for each class
 CLASS_SAMPLE = 400  # objects of a class that its statistics come from
 SHRINKAGE = 0.7  # of the whitening, towards none
-MIDDLE_SHRINKAGE, OBJECT_SHRINKAGE = 3.0, 8.0
+INTERMEDIATE_SHRINKAGE, OBJECT_SHRINKAGE = 3.0, 8.0
 NARROW_WEIGHT = 0.1
 POSITIVE_SHARE = 0.3  # of the loss, as the paper balances its samples
 
@@ -31,12 +30,16 @@ def fit_space(association: Association, episodes: Episodes) -> None:
     Whitening the variation within classes helps both.
     """
     scenes, crops = episodes.scenes, episodes.crops
-    means = [scenes[key].patches.float().mean((0, 1)) for key in scenes.keys()[:1000]]
+    means = [scenes[key].patches.float().mean((0, 1)) for key in scenes.store.keys()[:1000]]
     association.patch_centre.copy_(torch.stack(means).mean(0))
-    middle = torch.cat([scenes[key].middle.flatten(0, 1)[::7] for key in scenes.keys()[:1000]]).float()
-    association.middle_centre.copy_(middle.mean(0))
-    spread = middle.std(0) + 1e-3  # a few of the earlier block's channels dwarf the rest
-    association.middle_whitening.copy_(_whitening(torch.cov((middle / spread).T), MIDDLE_SHRINKAGE) / spread[:, None])
+    intermediate = torch.cat(
+        [scenes[key].intermediate.flatten(0, 1)[::7] for key in scenes.store.keys()[:1000]]
+    ).float()
+    association.intermediate_centre.copy_(intermediate.mean(0))
+    spread = intermediate.std(0) + 1e-3  # a few of the earlier block's channels dwarf the rest
+    association.intermediate_whitening.copy_(
+        _whitening(torch.cov((intermediate / spread).T), INTERMEDIATE_SHRINKAGE) / spread[:, None]
+    )
     pools = [
         episodes.random.permutation(pool)[:CLASS_SAMPLE] for pool in (*episodes.pools.values(), episodes.background)
     ]
@@ -64,19 +67,24 @@ def _whitening(covariance: Tensor, shrinkage: float) -> Tensor:
 
 def fit_kinds(association: Association, episodes: Episodes) -> None:
     """Know this data set's classes, in place of any others."""
-    kinds, pools = association.kinds, {1 + slot: episodes.pools[label] for label, slot in episodes.kinds.items()}
-    kinds.means.zero_()
+    base_classes, pools = (
+        association.base_classes,
+        {1 + slot: episodes.pools[label] for label, slot in episodes.base_classes.items()},
+    )
+    base_classes.means.zero_()
     samples, targets = [], []
     for number, pool in (pools | {0: episodes.background}).items():
         if len(chosen := episodes.random.permutation(pool)[:CLASS_SAMPLE]):
             with torch.no_grad():
                 copies = [episodes.crops.read(chosen, 0 * chosen + copy) for copy in range(episodes.crops.copies)]
                 samples.append(torch.cat([association.describe(crops, parts=False)[:, MEAN] for crops in copies]))
-            targets.append(torch.full((len(samples[-1]),), number, device=kinds.means.device))
+            targets.append(torch.full((len(samples[-1]),), number, device=base_classes.means.device))
             if number:
-                kinds.means[number - 1] = samples[-1][: len(chosen)].mean(0)
+                base_classes.means[number - 1] = samples[-1][: len(chosen)].mean(0)
     if pools:
-        kinds.crop_probe.copy_(fit_probe(torch.cat(samples), F.one_hot(torch.cat(targets), 1 + KINDS).float(), 0.03))
+        base_classes.crop_probe.copy_(
+            fit_probe(torch.cat(samples), F.one_hot(torch.cat(targets), 1 + len(base_classes.means)).float(), 0.03)
+        )
 
 
 def train_association(association: Association, episodes: Episodes, epochs: float, rate: float) -> Curves:
@@ -84,7 +92,7 @@ def train_association(association: Association, episodes: Episodes, epochs: floa
     crops = episodes.crops
 
     with torch.no_grad():
-        chosen = [episodes.pools[label][:CLASS_SAMPLE] for label in episodes.kinds]
+        chosen = [episodes.pools[label][:CLASS_SAMPLE] for label in episodes.base_classes]
         members = [association.describe(crops.read(pool, 0 * pool), parts=False)[:, MEAN] for pool in chosen]
 
     def narrow_loss() -> Tensor:
@@ -94,11 +102,11 @@ def train_association(association: Association, episodes: Episodes, epochs: floa
         objects = members[episodes.random.integers(len(members))]
         seeds = objects[episodes.random.integers(len(objects), size=CLASSES)]
         nearest = (seeds @ objects.T).topk(int(episodes.random.integers(2, 6))).indices
-        return -association.kinds.recognise(objects[nearest]).log_softmax(1)[:, 0].mean()
+        return -association.base_classes.route(objects[nearest]).log_softmax(1)[:, 0].mean()
 
     def losses() -> dict[str, Tensor]:
         classes, (like, unlike) = episodes.some(episodes.classes, CLASSES), episodes.counts()
-        association.kinds.forget(episodes.forgotten_share())
+        association.base_classes.hide(episodes.forgotten_share())
         drawn = np.stack([episodes.objects(label, like + QUERIES) for label in classes])
         background = episodes.random.permutation(episodes.background)[:QUERIES]
         exemplars, queries = drawn[:, :like], np.concatenate([drawn[:, like:].ravel(), background])
@@ -106,21 +114,21 @@ def train_association(association: Association, episodes: Episodes, epochs: floa
         described = association.describe(crops.read(objects, episodes.copies_of(objects)), parts=False)
         liked = described[: exemplars.size].unflatten(0, exemplars.shape)
         prompts = association.prompts(liked, liked.roll(1, 0)[:, :unlike])
-        logits = association.opinions(described[exemplars.size :], prompts)
+        logits = association.both_logits(described[exemplars.size :], prompts)
         same = logits.new_tensor([[crops.labels[query] == label for query in queries] for label in classes])
         # A query from an exemplar's own image is too easy.
         fair = logits.new_tensor((episodes.sources[exemplars][..., None] != episodes.sources[queries]).all(1))
         errors = F.binary_cross_entropy_with_logits(logits, same.expand_as(logits), reduction="none")
         positive, negative = ((errors * kind).sum() / kind.sum().clamp(min=1) for kind in (fair * same, 1 - same))
-        slots = torch.tensor([1 + episodes.kinds.get(label, -1) for label in classes], device=logits.device)
-        recognised = association.kinds.recognise(liked[:, :, MEAN].detach())
+        slots = torch.tensor([1 + episodes.base_classes.get(label, -1) for label in classes], device=logits.device)
+        recognised = association.base_classes.route(liked[:, :, MEAN].detach())
         return {
             "match": POSITIVE_SHARE * positive + (1 - POSITIVE_SHARE) * negative,
-            "kind": F.cross_entropy(recognised, slots * association.kinds.usable()[slots]),
+            "kind": F.cross_entropy(recognised, slots * association.base_classes.usable()[slots]),
             "narrow": NARROW_WEIGHT * narrow_loss(),
         }
 
     steps = epochs * len(crops.labels) / (CLASSES * QUERIES)
     curves = optimise("association", association.parameters(), losses, steps, rate)
-    association.kinds.forget(0)
+    association.base_classes.hide(0)
     return curves

@@ -9,9 +9,10 @@ from popout.backbones.precision import mixed_precision
 from popout.data.episodes import Episodes
 from popout.modeling.detector import HeadOutputs, ImageFeatures
 from popout.modeling.prompts import ExemplarPriors
-from popout.modeling.refiner import Proposals, propose
+from popout.modeling.refiner import Proposals
 from popout.modeling.top_down import TopDown
-from popout.structures.grid_boxes import cover, paired_iou
+from popout.structures.boxes import paired_iou
+from popout.structures.grid_boxes import cell_coverage
 from popout.training.loop import Curves, optimise
 from popout.training.top_down.box_training import BoxTargets, box_error, train_box_head
 from popout.training.top_down.feature_augmentation import strange_domain, swallowed
@@ -45,7 +46,7 @@ def train_background(heads: TopDown, courses: list[TrainingSource], epochs: floa
 
     def losses() -> dict[str, Tensor]:
         chosen = courses[0].episodes.random.integers(len(taught), size=SCENES)
-        heads.association.kinds.forget(courses[0].episodes.forgotten_share())
+        heads.association.base_classes.hide(courses[0].episodes.forgotten_share())
         terms = torch.stack([_scene_losses(heads, *taught[i]) for i in chosen]).mean(0)
         return dict(zip(("presence", "saliency", "box", "instance", "refinement"), terms, strict=True))
 
@@ -53,7 +54,7 @@ def train_background(heads: TopDown, courses: list[TrainingSource], epochs: floa
     curves = optimise(
         "background", [*trained, *heads.refiner.parameters()], losses, epochs * len(taught) / SCENES, rate
     )
-    heads.association.kinds.forget(0)
+    heads.association.base_classes.hide(0)
     return curves
 
 
@@ -71,49 +72,51 @@ def _scene_losses(heads: TopDown, course: TrainingSource, lesson: SceneTargets) 
     rivals, device = [_rival(label, present, episodes) for label in asked] if unlike else asked, view.patches.device
     with torch.no_grad():
         with mixed_precision(device):
-            binding = view.binding()
+            attention_affinity = view.attention_affinity()
         if lesson.key not in course.predicted:
-            course.predicted[lesson.key] = detector.predict_boxes(view, association, binding)
+            course.predicted[lesson.key] = detector.predict_boxes(view, association, attention_affinity)
         predicted = course.predicted[lesson.key]
         if episodes.source != "mined":
             predicted = swallowed(predicted, lesson, episodes.random)
         domain = strange_domain(view.embedding, episodes.random)
-        prompts, setting = course.concepts(
+        prompts, priors = course.concepts(
             association,
             np.stack([episodes.objects(label, like, lesson.key) for label in asked]),
             np.stack([episodes.objects(label, unlike, lesson.key) for label in rivals]),
             domain,
         )
     with mixed_precision(device):
-        survey = detector.survey(view, association, binding, predicted, domain)
-        evidence = detector(survey, prompts, setting)
+        image = detector.image_features(view, association, attention_affinity, predicted, domain)
+        outputs = detector(image, prompts, priors)
     there = (torch.arange(len(asked), device=device) < len(present)).float()
     weights = (there + ABSENT_WEIGHT * (1 - there)) / 4 * bool(ABSENT[episodes.source])
-    presence = F.binary_cross_entropy_with_logits(evidence.opinions, there.expand(2, -1), weights, reduction="sum")
-    terms, settled = presence.new_zeros(4), HeadOutputs(*(value.detach() for value in vars(evidence).values()))
+    presence = F.binary_cross_entropy_with_logits(
+        outputs.presence_logits, there.expand(2, -1), weights, reduction="sum"
+    )
+    terms, settled = presence.new_zeros(4), HeadOutputs(*(value.detach() for value in vars(outputs).values()))
     for i, label in enumerate(present):
         mask, mask_weights, right, box_weights = _targets(lesson, label, predicted)
-        on_object = F.binary_cross_entropy_with_logits(evidence.on_object[i], mask, mask_weights)
-        box_right = F.binary_cross_entropy_with_logits(evidence.box_right[i], right, box_weights)
+        mask_logits = F.binary_cross_entropy_with_logits(outputs.mask_logits[i], mask, mask_weights)
+        box_logits = F.binary_cross_entropy_with_logits(outputs.box_logits[i], right, box_weights)
         terms = terms + torch.stack(
-            [on_object, box_right, *_refiner_losses(heads, survey, settled, setting, i, lesson, label)]
+            [mask_logits, box_logits, *_refiner_losses(heads, image, settled, priors, i, lesson, label)]
         )
     return torch.cat([presence[None], terms])
 
 
 def _refiner_losses(
     heads: TopDown,
-    survey: ImageFeatures,
-    evidence: HeadOutputs,
-    setting: ExemplarPriors,
+    image: ImageFeatures,
+    outputs: HeadOutputs,
+    priors: ExemplarPriors,
     concept: int,
     lesson: SceneTargets,
     label: str,
 ) -> tuple[Tensor, Tensor]:
-    made, of_class = propose(survey, evidence, setting, concept), _of_class(lesson, label)
+    made, of_class = heads.refiner.propose(image, outputs, priors, concept), _of_class(lesson, label)
     some = torch.randperm(len(made.seeds))[:PROPOSALS]
     proposals = Proposals(made.seeds[some], made.xyxy[some])
-    boxes, logits = heads.refiner(survey, evidence, setting, concept, proposals)
+    boxes, logits = heads.refiner(image, outputs, priors, concept, proposals)
     overlap, nearest = paired_iou(proposals.xyxy[:, None], lesson.xyxy[of_class]).max(1)
     true, counted = lesson.xyxy[of_class][nearest], ~lesson.difficult[of_class][nearest] | (overlap < 0.3)
     right = ((paired_iou(boxes.detach(), true) - 0.35) / 0.35).clamp(0, 1)
@@ -136,8 +139,8 @@ def _targets(lesson: SceneTargets, label: str, predicted: Tensor) -> tuple[Tenso
     """For each cell: whether it shows the class, whether its box is an instance, and the weight of each answer."""
     of_class = _of_class(lesson, label)
     wanted = of_class & ~lesson.difficult
-    ignored = cover(lesson.xyxy[of_class & lesson.difficult], *lesson.shape).sum(0).clamp(max=1)
-    inside, mask = cover(lesson.xyxy[wanted], *lesson.shape), lesson.masks[wanted].sum(0).clamp(max=1)
+    ignored = cell_coverage(lesson.xyxy[of_class & lesson.difficult], *lesson.shape).sum(0).clamp(max=1)
+    inside, mask = cell_coverage(lesson.xyxy[wanted], *lesson.shape), lesson.masks[wanted].sum(0).clamp(max=1)
     counted = 1 - ignored * (1 - inside.amax(0))
     overlap = paired_iou(predicted, lesson.xyxy[wanted][:, None]).amax(0)
     right = ((overlap - 0.35) / 0.3).clamp(0, 1) * (0.5 + 0.5 * mask)

@@ -42,8 +42,8 @@ def train_box_head(
         alike = by_shape[lessons[random.integers(len(lessons))].shape]
         chosen = [alike[i] for i in random.choice(len(alike), min(SCENES, len(alike)), replace=False)]
         drawn = [_draw(lesson, views(lesson.key), random.random() < 0.5) for lesson in chosen]
-        patches, binding, asked, true = (torch.stack(column) for column in zip(*drawn, strict=True))
-        return {"box": box_error(head(unit_patches(patches), binding, asked), true).mean()}
+        patches, attention_affinity, asked, true = (torch.stack(column) for column in zip(*drawn, strict=True))
+        return {"box": box_error(head(unit_patches(patches), attention_affinity, asked), true).mean()}
 
     head.train()
     curves = optimise("boxes", head.parameters(), losses, epochs * len(lessons) / SCENES, rate)
@@ -62,9 +62,9 @@ def _draw(lesson: BoxTargets, view: Features, mirror: bool) -> tuple[Tensor, Ten
     pairs = torch.multinomial((masks / masks.sum(1, keepdim=True) ** 0.7).flatten(), ASKED, replacement=True)
     asked, true, columns = pairs % masks.shape[1], lesson.xyxy[pairs // masks.shape[1]], lesson.shape[1]
     with mixed_precision(asked.device):
-        patches, binding = view.patches, view.binding(asked)
+        patches, attention_affinity = view.patches, view.attention_affinity(asked)
     if mirror:
-        binding = binding.unflatten(2, lesson.shape).flip(3).flatten(2)
+        attention_affinity = attention_affinity.unflatten(2, lesson.shape).flip(3).flatten(2)
         patches, asked = patches.flip(1), asked + columns - 1 - 2 * (asked % columns)
         true = torch.stack([columns - true[:, 2], true[:, 1], columns - true[:, 0], true[:, 3]], 1)
-    return patches, binding, asked, true
+    return patches, attention_affinity, asked, true

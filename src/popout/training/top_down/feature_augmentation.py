@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from popout.structures.grid_boxes import cover
+from popout.structures.grid_boxes import cell_coverage
 from popout.training.top_down.targets import SceneTargets
 
 STRANGE_SHARE = 0.25  # of scenes that are moved to another domain
@@ -32,5 +32,5 @@ def swallowed(predicted: Tensor, lesson: SceneTargets, random: np.random.Generat
         if (sides := box[2:] - box[:2]).prod() < SMALL:
             host = box + box.new_tensor(random.uniform(0, 1, 4) * random.uniform(1, 3) * [-1, -1, 1, 1]) * sides.tile(2)
             host = host.clamp(min=0).minimum(box.new_tensor([columns, rows] * 2))
-            predicted[cover(host[None], rows, columns)[0] > 0.3] = host
+            predicted[cell_coverage(host[None], rows, columns)[0] > 0.3] = host
     return predicted

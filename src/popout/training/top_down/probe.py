@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from popout.modeling.base_classes import NEVER
+from popout.modeling.base_classes import MASKED_LOGIT
 from popout.training.loop import optimise
 
 STEPS, BATCH, RATE = 600, 1024, 0.2
@@ -21,6 +21,6 @@ def fit_probe(vectors: Tensor, targets: Tensor, decay: float) -> Tensor:
 
     optimise("kinds", probe.parameters(), losses, STEPS, RATE, decay)
     weights = torch.zeros(vectors.shape[1] + 1, len(used), device=vectors.device)
-    weights[-1] = NEVER
+    weights[-1] = MASKED_LOGIT
     weights[:, used] = torch.cat([probe.weight.T, probe.bias[None]]).detach()
     return weights

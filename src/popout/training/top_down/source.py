@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from popout.data.episodes import Episodes
-from popout.modeling.association import MEAN, MIDDLE, Association
-from popout.modeling.crops import Crops, within
+from popout.modeling.association import INTERMEDIATE, MEAN, Association
+from popout.modeling.crops import Crops
 from popout.modeling.prompts import ExemplarPriors, Prompts
 from popout.training.top_down.targets import SceneTargets
 
@@ -35,7 +35,9 @@ class TrainingSource:
         in_place, sides = [], []
         for source, box in zip(crops.sources, crops.boxes, strict=True):
             view = scenes[source]
-            in_place.append(association.appearance(Crops.of([within(view, box)]), parts=False))
+            in_place.append(
+                association.appearance(Crops.from_box(view, box, self.episodes.config.encoder), parts=False)
+            )
             sides.append((box[2:] - box[:2]) * view.shape[::-1])
         self._in_place, self._colours = (torch.cat(column) for column in zip(*in_place, strict=True))
         self._log_sides = self._in_place.new_tensor(np.log(sides))
@@ -50,8 +52,12 @@ class TrainingSource:
         width, height = self._log_sides[like].unbind(-1)
         boxed = self.episodes.random.random() < BOXED_SHARE[self.episodes.source]
         means = (liked[:, :, MEAN], unliked[:, :, MEAN]) if boxed else prompts.means
-        middles = (liked[:, :, MIDDLE], unliked[:, :, MIDDLE]) if boxed else prompts.middles
+        intermediates = (liked[:, :, INTERMEDIATE], unliked[:, :, INTERMEDIATE]) if boxed else prompts.intermediates
         sized = boxed and self.episodes.random.random() < SIZED_SHARE
         return prompts, ExemplarPriors(
-            means, middles, self._colours[like], width - height, ((width + height) / 2)[:, : like.shape[1] * sized]
+            means,
+            intermediates,
+            self._colours[like],
+            width - height,
+            ((width + height) / 2)[:, : like.shape[1] * sized],
         )

@@ -10,13 +10,12 @@ from torch.nn import functional as F
 
 from popout.backbones.precision import mixed_precision
 from popout.data.dataset import Record
-from popout.data.encoded import SceneStore
+from popout.data.encoded import EncodedScenes
 from popout.data.episodes import Episodes
 from popout.io.progress import track
 from popout.modeling.association import Association
-from popout.modeling.base_classes import KINDS
 from popout.structures.features import Features
-from popout.structures.grid_boxes import cover
+from popout.structures.grid_boxes import cell_coverage
 from popout.training.top_down.box_training import BoxTargets
 from popout.training.top_down.probe import fit_probe
 
@@ -29,18 +28,18 @@ class SceneTargets(BoxTargets):
     difficult: Tensor
 
 
-def _boxed(record: Record, scenes: SceneStore) -> SceneTargets:
+def _boxed(record: Record, scenes: EncodedScenes) -> SceneTargets:
     """With the whole of each box as its mask."""
     (rows, columns), instances = scenes[record.key].shape, record.instances or []
     xyxy = torch.tensor([instance.xyxy for instance in instances], device=scenes.device).view(-1, 4)
     xyxy = xyxy * torch.tensor([columns / record.width, rows / record.height] * 2, device=scenes.device)
     difficult = torch.tensor([instance.difficult for instance in instances], dtype=torch.bool, device=scenes.device)
     return SceneTargets(
-        record.key, (rows, columns), xyxy, cover(xyxy, rows, columns), [i.label for i in instances], difficult
+        record.key, (rows, columns), xyxy, cell_coverage(xyxy, rows, columns), [i.label for i in instances], difficult
     )
 
 
-def masked_lessons(records: list[Record], scenes: SceneStore) -> list[SceneTargets]:
+def masked_lessons(records: list[Record], scenes: EncodedScenes) -> list[SceneTargets]:
     """Here the masks are known: each record has a picture of which instance, from 1, shows where."""
     lessons = []
     for record in records:
@@ -57,7 +56,7 @@ def photograph_lessons(records: list[Record], episodes: Episodes, association: A
 
     What all the images say is the known kinds' classifier of patches, so this fits that too.
     """
-    scenes, kinds = episodes.scenes, association.kinds
+    scenes, base_classes = episodes.scenes, association.base_classes
     boxed, rough = [_boxed(record, scenes) for record in records], []
     samples: list[tuple[Tensor, Tensor]] = []
     for lesson in track(boxed, "Shaping boxes"):
@@ -71,9 +70,9 @@ def photograph_lessons(records: list[Record], episodes: Episodes, association: A
     for _ in range(PROBE_ROUNDS):
         shares = [_of_kinds(s, episodes)[:, cells] for s, (cells, _) in zip(lessons, samples, strict=False)]
         targets = torch.cat([F.normalize(share, 1, 0).T.half() for share in shares])
-        kinds.patch_probe.copy_(fit_probe(vectors, targets, 0.01))
+        base_classes.patch_probe.copy_(fit_probe(vectors, targets, 0.01))
         lessons = [
-            _cleaned(whole, lesson, episodes, _vectors(association, scenes[lesson.key]), kinds.patch_probe)
+            _cleaned(whole, lesson, episodes, _vectors(association, scenes[lesson.key]), base_classes.patch_probe)
             for whole, lesson in zip(boxed, rough, strict=True)
         ]
     return lessons
@@ -86,12 +85,12 @@ def _vectors(association: Association, view: Features) -> Tensor:
 
 def _slots(lesson: SceneTargets, episodes: Episodes) -> Tensor:
     """Each object's column in the classifier. A class too rare to be known has the background's."""
-    return lesson.xyxy.new_tensor([1 + episodes.kinds.get(label, -1) for label in lesson.labels]).long()
+    return lesson.xyxy.new_tensor([1 + episodes.base_classes.get(label, -1) for label in lesson.labels]).long()
 
 
 def _of_kinds(lesson: SceneTargets, episodes: Episodes) -> Tensor:
     """How much of each cell is background, and each known kind: (1 + KINDS, N)."""
-    shares = lesson.masks.new_zeros(1 + KINDS, lesson.masks.shape[1])
+    shares = lesson.masks.new_zeros(1 + episodes.config.association.max_base_classes, lesson.masks.shape[1])
     shares.index_add_(0, _slots(lesson, episodes), lesson.masks)
     shares[0] = (1 - shares[1:].sum(0)).clamp(min=0)
     return shares

@@ -1,0 +1,57 @@
+"""What a method must provide for `Model` to run it. Each method has its own type of scene."""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from popout.structures.concept import Concept
+from popout.structures.raster import Raster
+from popout.structures.result import Result
+from popout.structures.scene import Scene
+
+SceneType = TypeVar("SceneType", bound=Scene)
+SceneInput = TypeVar("SceneInput", bound=Scene, contravariant=True)
+
+
+class TopDownHalf(Protocol[SceneInput]):
+    """The half of a model that searches from exemplars."""
+
+    def prepare(self, concept: Concept) -> object:
+        """Encode a concept's exemplars, and keep the result for as long as the concept lives."""
+
+    def find_each(self, scene: SceneInput, concepts: Sequence[Concept], threshold: float) -> list[Result]:
+        """Return a result for each concept, with the boxes that score `threshold` or more."""
+
+    def identify(self, scene: SceneInput, concept: Concept) -> float:
+        """Return the probability that the object which fills the scene is of the concept's class."""
+
+
+class BottomUpHalf(Protocol[SceneInput]):
+    """The half of a model that needs no exemplars."""
+
+    def discover(self, scene: SceneInput, top: int, threshold: float, sampling: str | None) -> Result:
+        """Return up to `top` boxes that score `threshold` or more. With no `sampling`, the method's own is used."""
+
+    def novelty(self, scene: SceneInput) -> float | None:
+        """Return how far the scene is from the corpus, if the method can tell."""
+
+
+class Method(Protocol[SceneType]):
+    """A loaded `fast` or `paper` model. A half that the model lacks is None."""
+
+    top_down: TopDownHalf[SceneType] | None
+    bottom_up: BottomUpHalf[SceneType] | None
+    how_to_get_top_down: str  # Advice for a user whose model has no top-down half.
+
+    def scene(self, image: Raster | Scene) -> SceneType:
+        """Return a scene of this model for the image, without encoding it yet."""
+
+    def batch_size(self, crops: bool) -> int:
+        """Return how many scenes, or crops, are best encoded together."""
+
+    def encode(self, scenes: list[SceneType], crops: bool) -> None:
+        """Encode the scenes ahead of use: for `find` and `discover` or, with `crops`, for `identify`."""
+
+    def describe(self, scene: SceneType, xyxy: np.ndarray) -> np.ndarray:
+        """Return a feature vector (N, D) for each of (N, 4) boxes, in pixels."""
