@@ -1,9 +1,12 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 import popout
+from popout.annotation.corrections import Correction, corrections_to_bytes
+from popout.annotation.image_files import file_key
 from popout.data.ingest import ingest_plain
 from popout.data.sample import write_sample
 from popout.io.images import read_image
@@ -33,6 +36,7 @@ def world(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def finished(world, tmp_path_factory):
+    """The output folder of a job on the world's images and crops, with masks."""
     out = tmp_path_factory.mktemp("finished") / "out"
     popout.annotate(world.images, out, examples=world.crops, masks=True, device="cpu")
     return out
@@ -40,23 +44,35 @@ def finished(world, tmp_path_factory):
 
 @pytest.fixture
 def job(world, finished, tmp_path):
-    """Runs again on copies of the images and of the finished job, in `in` and `out`."""
+    """A function that runs again on copies of the images and of the finished job, in `in` and `out`."""
     shutil.copytree(world.images, tmp_path / "in")
     shutil.copytree(finished, tmp_path / "out")
     return lambda **options: popout.annotate(tmp_path / "in", tmp_path / "out", **{"device": "cpu"} | options)
 
 
+@pytest.fixture
+def review(tmp_path):
+    """A function that saves (label, xyxy, yes, new) corrections of one image as the review page does."""
+
+    def save(image, *rows):
+        corrections = [Correction(Path(image).name, file_key(Path(image)), *row) for row in rows]
+        (tmp_path / "answers.json").write_bytes(corrections_to_bytes(corrections))
+        return tmp_path / "answers.json"
+
+    return save
+
+
 @pytest.fixture(scope="session")
 def boxes():
-    """An output's (label, x0, y0, x1, y1, score) rows by image."""
+    """A function that reads an export's (label, x0, y0, x1, y1, score) rows by image."""
 
     def read(out):
-        coco = json.loads((out / "annotations.json").read_bytes())
+        coco = json.loads((Path(out) / "annotations.json").read_bytes())
         names, found = {c["id"]: c["name"] for c in coco["categories"]}, {i["id"]: [] for i in coco["images"]}
-        for note in coco["annotations"]:
-            x, y, w, h = note["bbox"]
-            found[note["image_id"]].append(
-                (names[note["category_id"]], x, y, round(x + w, 2), round(y + h, 2), note["score"])
+        for annotation in coco["annotations"]:
+            x, y, w, h = annotation["bbox"]
+            found[annotation["image_id"]].append(
+                (names[annotation["category_id"]], x, y, round(x + w, 2), round(y + h, 2), annotation["score"])
             )
         return {image["file_name"]: found[image["id"]] for image in coco["images"]}
 

@@ -68,7 +68,11 @@ def test_anothers_reader_agrees(format, tmp_path):
 
 def test_coco_has_what_labelling_tools_need(tmp_path):
     coco = json.loads((exported("coco", tmp_path)[0] / "annotations.json").read_bytes())
-    assert coco["info"] and coco["licenses"] and not any("segmentation" in note for note in coco["annotations"])
+    assert (
+        coco["info"]
+        and coco["licenses"]
+        and not any("segmentation" in annotation for annotation in coco["annotations"])
+    )
     assert all([r["id"] for r in coco[part]] == [*range(1, 1 + len(coco[part]))] for part in coco.keys() - {"info"})
 
 
@@ -76,7 +80,7 @@ def test_coco_has_what_labelling_tools_need(tmp_path):
 def test_masks_follow_the_objects(finished, world):
     coco, shared, either = COCO(finished / "annotations.json"), 0, 0
     for image in coco.imgs.values():
-        ours = np.any([coco.annToMask(note) for note in coco.imgToAnns[image["id"]]], 0)
+        ours = np.any([coco.annToMask(annotation) for annotation in coco.imgToAnns[image["id"]]], 0)
         true = np.asarray(Image.open(world.truth[image["file_name"]].mask)) > 0
         shared, either = shared + (ours & true).sum(), either + (ours | true).sum()
     assert shared / either > 0.8
@@ -118,7 +122,7 @@ def test_a_lone_coco_file_never_takes_a_strangers_image_for_the_folders(tmp_path
     file = shutil.copy(out / "annotations.json", tmp_path / "Downloads/labels.json")
     shutil.copy(tmp_path / "in/a.png", tmp_path / "Downloads/other/a.png")
     shutil.copy(tmp_path / "in/a.png", tmp_path / "Downloads/other/b.png")
-    examples = read_examples(file, sorted(tmp_path.glob("in/*.png")), (faults := []).append, tmp_path)
-    assert len(examples.drawn) == 3 and [str(fault).partition(": ")[2] for fault in faults] == [
+    examples = read_examples(file, sorted(tmp_path.glob("in/*.png")), (errors := []).append, tmp_path)
+    assert len(examples.drawn) == 3 and [str(error).partition(": ")[2] for error in errors] == [
         "2 images are named b.png"
     ]

@@ -30,7 +30,7 @@ def hits(found, world):
     return sum(right), len(right), sum(map(len, found.values()))
 
 
-def alike(a, b):
+def have_same_labels(a, b):
     assert {name: [row[0] for row in rows] for name, rows in a.items()} == {
         n: [r[0] for r in rs] for n, rs in b.items()
     }
@@ -131,16 +131,16 @@ def test_nothing_of_the_users_is_overwritten_or_read_as_input(job, tmp_path):
         assert file.read_text() == "corrected"
 
 
-def test_answers_are_kept_through_later_runs(job, world, boxes, tmp_path):
+def test_corrections_are_kept_through_later_runs(job, world, boxes, tmp_path):
     (first, (label, *box, _)), (second, (other, *wrong, _)) = [(n, r[0]) for n, r in boxes(tmp_path / "out").items()][
         :2
     ]
-    answers = [
+    corrections = [
         Correction(first, world.truth[first].key, label, tuple(box), False),
         Correction(second, world.truth[second].key, other, tuple(wrong), False),
         Correction("gone.jpg", "0" * 32, label, (1, 1, 9, 9), True),
     ]
-    (tmp_path / "answers.json").write_bytes(corrections_to_bytes(answers))
+    (tmp_path / "answers.json").write_bytes(corrections_to_bytes(corrections))
     summary = job(review=tmp_path / "answers.json")
     assert summary.encoded == 0 and "gone.jpg has changed or left" in summary.faults[0]
     (tmp_path / "answers.json").write_bytes(
@@ -161,7 +161,7 @@ def test_answers_are_kept_through_later_runs(job, world, boxes, tmp_path):
         (corrections_to_bytes([Correction("a.jpg", "0", "cat", (9, 9, 1, 1), True)]).decode(), "is not a box"),
     ],
 )
-def test_bad_answers_are_refused_before_any_work(content, reason, tmp_path):
+def test_bad_corrections_are_refused_before_any_work(content, reason, tmp_path):
     (tmp_path / "answers.json").write_text(content)
     with pytest.raises(popout.InputError, match=reason):
         popout.annotate(tmp_path, tmp_path / "out", review=tmp_path / "answers.json")
@@ -188,4 +188,4 @@ def test_a_cluster_gives_the_same_labels_though_a_worker_is_killed(world, finish
         summary = popout.annotate(
             world.images, tmp_path / "out", examples=world.crops, scheduler=cluster.scheduler_address, device="cpu"
         )
-    assert summary.encoded == 8 and not victims and alike(boxes(tmp_path / "out"), boxes(finished))
+    assert summary.encoded == 8 and not victims and have_same_labels(boxes(tmp_path / "out"), boxes(finished))

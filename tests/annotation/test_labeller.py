@@ -11,10 +11,10 @@ from popout.annotation.predictions import Predictions
 from popout.io.exemplars import read_concept
 
 
-def found(labels, xyxy, scores, looks=None):
-    looks = np.eye(4, dtype=np.float32)[looks or [0] * len(labels)]
+def found(labels, xyxy, scores, directions=None):
+    directions = np.eye(4, dtype=np.float32)[directions or [0] * len(labels)]
     return Predictions(
-        (900, 900), 0, np.array(labels, object), np.array(xyxy, np.float32), np.array(scores), looks, None
+        (900, 900), 0, np.array(labels, object), np.array(xyxy, np.float32), np.array(scores), directions, None
     )
 
 
@@ -59,17 +59,17 @@ def test_named_and_drawn_boxes_become_exemplars(world):
 
 def test_rounds_move_each_tag_from_the_first_box_to_its_own_object():
     places, tags, images = [(0, 0, 50, 50), (100, 0, 150, 50), (200, 0, 250, 50)], {}, {}
-    for key, looks in enumerate([[0, 3, 3], [1, 3, 3], [2, 3, 3]] * 3 + [[0, 1, 3], [1, 3, 2], [3, 0, 3]]):
-        images[key] = found(["object"] * 3, places, [0.9, 0.6, 0.4], looks)
-        tags[key] = [f"class {look}" for look in sorted(set(looks) - {3})]
+    for key, directions in enumerate([[0, 3, 3], [1, 3, 3], [2, 3, 3]] * 3 + [[0, 1, 3], [1, 3, 2], [3, 0, 3]]):
+        images[key] = found(["object"] * 3, places, [0.9, 0.6, 0.4], directions)
+        tags[key] = [f"class {direction}" for direction in sorted(set(directions) - {3})]
 
     def right(rounds):
         strategy = ByTags(tags, images.items, np.zeros(4), rounds, "fast")
         chosen = [strategy.choose(strategy.candidates(key, images[key])) for key in images]
         return sum(
-            label == f"class {look.argmax()}"
+            label == f"class {direction.argmax()}"
             for c in chosen
-            for label, look in zip(c.labels, c.descriptions, strict=True)
+            for label, direction in zip(c.labels, c.descriptions, strict=True)
         )
 
     assert (right(0), right(3)) == (11, 14)

@@ -43,7 +43,7 @@ def visit(browser, folder):
     return WebDriverWait(browser, 20, 0.01).until(lambda _: texts(browser, "#count")[0])
 
 
-def test_a_person_answers_names_draws_and_saves(browser, job, boxes, tmp_path):
+def test_a_user_confirms_names_draws_and_saves(browser, job, boxes, tmp_path):
     visit(browser, tmp_path / "out")
     ActionChains(browser).send_keys("nu", "n", "y", Keys.ENTER, "my pet", Keys.ENTER).perform()
     stage, drag = browser.find_element("id", "stage"), ActionChains(browser)
@@ -72,13 +72,13 @@ def small_page(tmp_path):
     return tmp_path
 
 
-def test_answers_survive_every_reload(browser, small_page):
+def test_corrections_survive_every_reload(browser, small_page):
     visit(browser, small_page)
     ActionChains(browser).send_keys("yn").perform()
     assert {visit(browser, small_page) for _ in range(60)} == {"1 of 3; answers: 2"}
 
 
-def test_two_tabs_keep_each_others_answers(browser, small_page):
+def test_two_tabs_keep_each_others_corrections(browser, small_page):
     visit(browser, small_page)
     first = browser.current_window_handle
     browser.switch_to.new_window("tab")

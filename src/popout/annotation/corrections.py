@@ -6,6 +6,7 @@ job fills it in from the thumbnails.
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
@@ -47,6 +48,8 @@ class Correction:
         label = given.label.strip() if isinstance(given.label, str) else ""
         if not (label and isinstance(given.yes, bool) and isinstance(given.new, bool)):
             raise ValueError(f"a correction on {given.image} needs a label, and true or false for `yes`")
+        if not re.fullmatch(r"\w+", f"{given.key}") or not isinstance(given.appearance, str | None):
+            raise ValueError(f"a correction on {given.image} has a damaged `key` or `appearance`")
         return replace(given, image=str(given.image), key=str(given.key), label=label, xyxy=(x0, y0, x1, y1))
 
     def check_fits(self, width: int, height: int) -> None:

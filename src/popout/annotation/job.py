@@ -234,6 +234,7 @@ class _Run:
         names = sorted(classes | {one.label for one in chain(*corrections.values()) if one.yes})
         numbers = number_classes(state, given.examples, names, supervised=bool(state.inputs))
         appearances, splits = {key: cache.appearance(key) for key in keys}, state.splits
+        self.corrections = [replace(c, appearance=appearances.get(c.key, c.appearance)) for c in self.corrections]
         if state.formats != ["coco"]:
             splits = assign_splits(splits, appearances, self.out.thumbnails)
 
@@ -269,9 +270,7 @@ class _Run:
     def save(self) -> None:
         """Store the corrections and the state."""
         if self.corrections:
-            appearance = self.out.thumbnails.appearance
-            stored = [replace(one, appearance=appearance(one.key) or one.appearance) for one in self.corrections]
-            write_atomically(self.out.path / REVIEWED, corrections_to_bytes(stored))
+            write_atomically(self.out.path / REVIEWED, corrections_to_bytes(self.corrections))
         self.out.save()
 
 
