@@ -41,8 +41,6 @@ def exported(format, root, files=FILES):
 @pytest.mark.parametrize("format", WRITERS)
 def test_our_own_reader_moves_no_box_and_mixes_up_no_image(format, tmp_path):
     out, expected = exported(format, tmp_path)
-    if format == "coco":
-        (out / "annotations.json").rename(out / "coco_images/annotations.json")
     dataset = ingest_plain(out, keep_splits=True)
     assert sorted([(i.label, *np.round(i.xyxy, 3)) for i in r.instances] for r in dataset.records) == expected
     assert not dataset.errors and (format == "coco" or {r.split for r in dataset.records} == {"train", "val"})

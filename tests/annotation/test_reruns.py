@@ -129,7 +129,7 @@ def test_links_are_an_option_that_is_remembered(project):
     assert annotate(links=False).encoded == 0 and linked() == {False}
 
 
-def test_options_are_remembered_until_they_are_given_again(project, boxes):
+def test_options_are_remembered_until_they_are_given_again(project):
     annotate(threshold=1)
     assert annotate().boxes.total() == 3 and "segmentation" in Path("out/annotations.json").read_text()
     annotate(masks=False)
@@ -187,7 +187,7 @@ def test_a_job_whose_state_is_lost_goes_on_from_its_outputs(project, has_correct
     for file in ("out/.popout-annotate/job.json", "out/.popout-annotate.json"):
         Path(file).write_text("")
     assert "was damaged" in annotate().faults[0] and not annotate().faults
-    assert set(annotate().confirmed) == {"block", "disc"}
+    assert has_corrections()
 
 
 def test_other_code_or_precision_never_gets_cached_predictions(project, monkeypatch):

@@ -17,6 +17,7 @@ from popout.io.exports.classes import ClassNumbers, from_user, with_classes
 SAMPLE = 2000  # The folder's statistics come from at most this many images.
 TAG_SAMPLE = 50  # They also come from this many images of each tag, however rare the tag is.
 VAL_SHARE = 0.2
+WHOLE_GROUP = 100  # More near-duplicates than this, if they fill the folder, are taken for a fixed camera's frames.
 
 
 def statistics_sample(
@@ -42,22 +43,29 @@ def assign_splits(earlier: dict[str, str], appearances: Mapping[str, str], thumb
     Near-duplicates share a split. An image keeps its `earlier` split, unless it is in "val" and turns out to have a
     near-duplicate in "train": then it moves there too, so that no model is validated on what it has seen.
     """
-    sides = {look: side for key, look in appearances.items() if (side := earlier.get(look) or earlier.get(key))}
+    sides = {
+        appearance: side
+        for key, appearance in appearances.items()
+        if (side := earlier.get(appearance) or earlier.get(key))
+    }
     if not earlier.keys() >= set(appearances.values()):
-        keys = {look: key for key, look in appearances.items()}
+        # Version 1 knew images only by their keys, which an edit to the metadata changes.
+        edited = {thumbnails.appearance(key): side for key, side in earlier.items() if key not in appearances}
+        sides = {appearance: edited[appearance] for appearance in appearances.values() if appearance in edited} | sides
+        keys = {appearance: key for key, appearance in appearances.items()}
         vectors = np.empty((len(keys), splits.THUMBNAIL**2), np.float32)
         for vector, key in zip(vectors, keys.values(), strict=True):
             with Image.open(thumbnails.path(key)) as image:
                 image.draft("L", (4 * splits.THUMBNAIL,) * 2)
                 vector[:] = splits.thumbnail(image)
-        drawn = splits.draw(vectors, list(keys), VAL_SHARE, sides)
-        training = {look: side for look, side in drawn.items() if side == "train"}
+        drawn = splits.draw(vectors, list(keys), VAL_SHARE, sides, WHOLE_GROUP)
+        training = {appearance: side for appearance, side in drawn.items() if side == "train"}
         if not training:  # All the images are near-duplicates of each other.
             drawn = dict.fromkeys(keys, "train")
         elif sides:  # With a share of 1, every group of near-duplicates that has no training image goes to "val".
-            drawn = splits.draw(vectors, list(keys), 1, training)
+            drawn = splits.draw(vectors, list(keys), 1, training, WHOLE_GROUP)
         sides = drawn
-    return earlier | sides | {key: sides[look] for key, look in appearances.items()}
+    return earlier | sides | {key: sides[appearance] for key, appearance in appearances.items()}
 
 
 def number_classes(state: JobState, examples: Examples, names: Collection[str], supervised: bool) -> ClassNumbers:

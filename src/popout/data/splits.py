@@ -43,14 +43,15 @@ def near_groups(thumbnails: np.ndarray, pixels: Sequence[str], near: float = NEA
     return [part.tolist() for part in np.split(order, 1 + np.flatnonzero(np.diff(groups[order]))) if len(part)]
 
 
-def draw(thumbnails: np.ndarray, pixels: Sequence[str], val_share: float, earlier: Sides) -> Sides:
+def draw(thumbnails: np.ndarray, pixels: Sequence[str], val_share: float, earlier: Sides, whole: int = 0) -> Sides:
     """Assign each image to "train" or "val", by its hash in `pixels`. `thumbnails` is (N, D).
 
     Images in `earlier` stay where they were. A new near-duplicate of earlier images on both sides is left out.
+    A group of up to `whole` near-duplicates is never broken up, even if that leaves one side empty.
     """
     for near in NEAR:
         groups = [sorted(pixels[i] for i in group) for group in near_groups(thumbnails, pixels, near)]
-        if max(map(len, groups), default=0) <= MAX_GROUP_SHARE * len(pixels):
+        if max(map(len, groups), default=0) <= max(MAX_GROUP_SHARE * len(pixels), whole):
             break
     sides, fresh = {key: earlier[key] for key in pixels if key in earlier}, []
     for group in sorted(groups):
