@@ -53,7 +53,7 @@ def main(settings: Settings) -> None:
             "precision": str(choose_precision(choose_device("auto"))),
         },
         counts=json.loads((METRICS / "data.json").read_bytes()),
-        figures=json.loads((METRICS / "model.json").read_bytes()),
+        metrics=json.loads((METRICS / "model.json").read_bytes()),
         curves=loss_curves(settings),
     )
     outcome = Tracker().register(trial, DATA / "model", DATA / "report", lambda uri: evaluate(load(uri), asked))

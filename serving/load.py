@@ -28,12 +28,13 @@ IMAGES, BAD_SHARE, PARTS, CROWD = 40, 0.1, 5, 300
 
 
 def send_all(server: LocalServer, cases: Sequence[Case], clients: int) -> list[Outcome]:
+    """Send each case once, from `clients` threads, and return the outcomes in order."""
     with ThreadPoolExecutor(clients) as pool:
         return list(pool.map(lambda case: case.send(server), cases))
 
 
 def during(server: LocalServer, cases: Sequence[Case], clients: int, event: Callable[[], object]) -> list[Outcome]:
-    """The outcomes of steady load from before `event` until each client has had an answer after it."""
+    """Keep up a steady load from before `event` until each client has had a response after it. Return the outcomes."""
     outcomes, started, over = list[Outcome](), threading.Event(), threading.Event()
 
     def client(first: int) -> None:
@@ -56,16 +57,18 @@ def during(server: LocalServer, cases: Sequence[Case], clients: int, event: Call
     return outcomes
 
 
-def report(name: str, kept: bool, outcomes: list[Outcome], more: str) -> bool:
+def report(name: str, passed: bool, outcomes: list[Outcome], more: str) -> bool:
+    """Print one line about a scenario, and return `passed`."""
     statuses, wrong = (
         dict(sorted(Counter(o.status for o in outcomes).items())),
         sum(not o.right for o in outcomes if o.status != 503),
     )
-    print(f"{'ok' if kept else 'FAILED'}: {name}: statuses {statuses}, {wrong} wrong; {more}", flush=True)
-    return kept
+    print(f"{'ok' if passed else 'FAILED'}: {name}: statuses {statuses}, {wrong} wrong; {more}", flush=True)
+    return passed
 
 
 def mixed(server: LocalServer, good: list[Case], bad: list[Case], count: int, clients: int) -> bool:
+    """Check that `count` valid and invalid requests all get the right response, and that memory stays level."""
     draw, outcomes, memory, start = random.Random(0), list[Outcome](), [], time.perf_counter()
     cases = draw.choices(bad, k=round(BAD_SHARE * count)) + draw.choices(good, k=count - round(BAD_SHARE * count))
     draw.shuffle(cases)
@@ -74,21 +77,24 @@ def mixed(server: LocalServer, good: list[Case], bad: list[Case], count: int, cl
         memory.append(server.megabytes())
     median, slow = np.percentile([o.seconds for o in outcomes if o.status == 200], [50, 99])
     rate = f"{count / (time.perf_counter() - start):.1f} a second, median {median:.2f} s, 99% in {slow:.2f} s"
-    kept = all(o.right for o in outcomes) and memory[-1] < 1.1 * memory[1]
-    return report("mixed", kept, outcomes, f"{rate}; MB after each fifth: {memory}")
+    passed = all(o.right for o in outcomes) and memory[-1] < 1.1 * memory[1]
+    return report("mixed", passed, outcomes, f"{rate}; MB after each fifth: {memory}")
 
 
 def overloaded(server: LocalServer, good: list[Case]) -> bool:
+    """Check that a crowd of requests gets either right responses or 503s, and that the server recovers."""
     outcomes = send_all(server, random.Random(0).choices(good, k=CROWD), CROWD)
     refused, after = [o.seconds for o in outcomes if o.status == 503], send_all(server, good[:20], 4)
-    kept = bool(refused) and all(o.right or o.status == 503 for o in outcomes) and all(o.right for o in after)
+    passed = bool(refused) and all(o.right or o.status == 503 for o in outcomes) and all(o.right for o in after)
     times = "the median 503 took {:.2f} s, and the slowest {:.2f} s".format(*np.percentile(refused or [0], [50, 100]))
-    return report(f"{CROWD} at once", kept, outcomes, f"{times}; then {sum(o.right for o in after)} of 20 were right")
+    return report(f"{CROWD} at once", passed, outcomes, f"{times}; then {sum(o.right for o in after)} of 20 were right")
 
 
 def with_a_worker_killed(server: LocalServer, good: list[Case], clients: int) -> bool:
+    """Check that killing a worker costs at most the request that it was working on."""
+
     def kill() -> None:
-        server.family()[-1].kill()
+        server.processes()[-1].kill()
         time.sleep(10)
 
     outcomes = during(server, good, clients, kill)
@@ -102,6 +108,7 @@ def with_a_worker_killed(server: LocalServer, good: list[Case], clients: int) ->
 
 
 def swapped(server: LocalServer, good: list[Case], clients: int, scratch: Path) -> bool:
+    """Check that swapping the model under load fails no request."""
     copy = Path(shutil.copytree(BUNDLED, scratch / "copy"))
     (copy / ORIGIN_FILE).write_text("copy/2", "utf-8")
     outcomes = during(server, good, clients, lambda: server.swap(copy))
@@ -110,6 +117,7 @@ def swapped(server: LocalServer, good: list[Case], clients: int, scratch: Path) 
 
 
 def main() -> None:
+    """Run every scenario on the folder that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--requests", type=int, default=5000)
@@ -120,13 +128,13 @@ def main() -> None:
         scratch = Path(name)
         good = good_cases(popout.load(device="cpu"), images, scratch / "concepts")
         with local_server(scratch / "server", "--concepts", scratch / "concepts", "--device", "cpu") as server:
-            kept = [
+            passed = [
                 mixed(server, good, bad_cases(images[0].read_bytes()), given.requests, given.clients),
                 overloaded(server, good),
                 with_a_worker_killed(server, good, given.clients),
                 swapped(server, good, given.clients, scratch),
             ]
-    sys.exit(not all(kept))
+    sys.exit(not all(passed))
 
 
 if __name__ == "__main__":

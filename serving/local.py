@@ -1,4 +1,4 @@
-"""`popout serve` as a process of its own on loopback, for the load script, the benchmark and the tests."""
+"""Running `popout serve` as a separate process on loopback, for the load test, the benchmark and the tests."""
 
 import os
 import re
@@ -20,34 +20,41 @@ COMMAND = (sys.executable, "-m", "popout")
 
 @dataclass(frozen=True)
 class LocalServer:
+    """A running `popout serve`, with the folder that its `--dir` names."""
+
     process: subprocess.Popen[str]
     folder: Path
-    curl: str  # the line that it printed
+    curl: str  # The example command that it printed.
     url: str
     key: str
 
     def request(self, method: str, path: str, key: str | None = None, **options: Any) -> requests.Response:
+        """Send a request with the server's key, or with `key`. `options` go to `requests`."""
         with requests.Session() as session:
             session.trust_env, session.headers["Authorization"] = False, f"Bearer {key or self.key}"
             return session.request(method, self.url + path, timeout=120, **options)
 
     def post(self, endpoint: str, fields: Any, **options: Any) -> requests.Response:
+        """Send `fields` to an endpoint as a multipart form."""
         return self.request("POST", f"/predictions/{endpoint}", files=fields, **options)
 
     def swap(self, source: object) -> subprocess.CompletedProcess[str]:
+        """Run `popout swap` on this server, and return the finished command."""
         return subprocess.run([*COMMAND, "swap", str(source), "--dir", self.folder], capture_output=True, text=True)
 
-    def family(self) -> list[psutil.Process]:
-        """The front, TorchServe, and then the workers."""
+    def processes(self) -> list[psutil.Process]:
+        """Return the server's processes: the front, TorchServe, and then the workers."""
         front = psutil.Process(self.process.pid)
         return [front, *front.children(recursive=True)]
 
     def megabytes(self) -> int:
-        return sum(process.memory_info().rss for process in self.family()) // 10**6
+        """Return the resident memory of all the server's processes, in MB."""
+        return sum(process.memory_info().rss for process in self.processes()) // 10**6
 
 
 @contextmanager
 def local_server(folder: Path, *arguments: object, environment: Mapping[str, str] = {}) -> Iterator[LocalServer]:
+    """Run `popout serve` with further `arguments` on a free port, for as long as the block lasts."""
     command = [*COMMAND, "serve", "--port", "0", "--dir", str(folder), *map(str, arguments)]
     variables = {**os.environ, KEY_VARIABLE: "", **environment}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as process:

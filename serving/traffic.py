@@ -1,4 +1,4 @@
-"""Mixed requests, good and bad, each with the answer that it must get."""
+"""Valid and invalid requests for the load test, each with the response that it must get."""
 
 import io
 import time
@@ -20,7 +20,9 @@ CONCEPT = "sought"
 
 @dataclass(frozen=True)
 class Outcome:
-    status: int  # 0 if the connection failed
+    """What happened to one request. `right` says whether the response was the expected one."""
+
+    status: int  # It is 0 if the connection failed.
     right: bool
     seconds: float
     version: str
@@ -28,12 +30,15 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Case:
+    """One request and its expected response. `options` go to `LocalServer.post`."""
+
     endpoint: str
     fields: dict[str, bytes | str]
-    expected: dict[str, Any] | np.ndarray | str  # the library's answer, or the reason of a refusal
+    expected: dict[str, Any] | np.ndarray | str  # The library's result, or the reason for a refusal.
     options: dict[str, Any] = field(default_factory=dict)
 
     def send(self, server: LocalServer) -> Outcome:
+        """Send the request, time it, and check the response."""
         start = time.perf_counter()
         try:
             reply = server.post(self.endpoint, self.fields, **self.options)
@@ -51,7 +56,7 @@ class Case:
 
 
 def _agree(given: Any, expected: Any, tolerance: float) -> bool:
-    """To the last digit that the JSON has, which rounding may move."""
+    """Return whether two JSON values are equal but for their last digit, which rounding may move."""
     if isinstance(expected, dict):
         return all(_agree(given[name], v, 1.1e-4 if name == "score" else tolerance) for name, v in expected.items())
     if isinstance(expected, list):
@@ -60,7 +65,7 @@ def _agree(given: Any, expected: Any, tolerance: float) -> bool:
 
 
 def good_cases(model: Model, images: Sequence[Path], concepts: Path) -> list[Case]:
-    """Every endpoint on every image. It saves one concept in `concepts`, for the server."""
+    """Return a request for every endpoint on every image, and save the concept that some name in `concepts`."""
     contents = [image.read_bytes() for image in images]
     named, cases = model.concept(contents[:4]), []
     named.save(concepts / f"{CONCEPT}.concept")
@@ -78,6 +83,7 @@ def good_cases(model: Model, images: Sequence[Path], concepts: Path) -> list[Cas
 
 
 def bad_cases(content: bytes) -> list[Case]:
+    """Return requests that must be refused, built around one image file's `content`."""
     image: dict[str, bytes | str] = {"image": content}
     return [
         Case("proposals", image | {"treshold": "0.5"}, "field"),

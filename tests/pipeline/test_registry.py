@@ -54,10 +54,10 @@ def register(registry, tmp_path):
     (tmp_path / "report").mkdir()
 
     def register(seed, corloc, measure=pytest.fail, **origin):
-        figures = {"val": {"corloc": corloc}, "bundled_val": {"corloc": 40.0}, "test": {"corloc": 100 - corloc}}
+        metrics = {"val": {"corloc": corloc}, "bundled_val": {"corloc": 40.0}, "test": {"corloc": 100 - corloc}}
         parameters = {"method": "fast", "start.weights": "bundled", "seed": seed}
-        trial = Run(NAME, parameters, ORIGIN | origin, {"train_images": 9}, figures, {"a": [(1, 0.5)]})
-        return Tracker().register(trial, model, tmp_path / "report", measure)
+        run = Run(NAME, parameters, ORIGIN | origin, {"train_images": 9}, metrics, {"a": [(1, 0.5)]})
+        return Tracker().register(run, model, tmp_path / "report", measure)
 
     return register
 
@@ -67,7 +67,7 @@ def aliases(registry):
 
 
 def test_the_champion_moves_only_to_a_model_that_is_no_worse(registry, register):
-    assert [register(*trial).alias for trial in ((1, 60), (2, 50), (3, 60))] == ["champion", "challenger", "champion"]
+    assert [register(*run).alias for run in ((1, 60), (2, 50), (3, 60))] == ["champion", "challenger", "champion"]
     assert aliases(registry) == {"champion": 3, "challenger": 2} and register(2, 50).version == 2
     entry = registry.get_model_version(NAME, 2)
     assert "50.00, against the champion's 60.00" in entry.tags["decision"] and ORIGIN.items() <= entry.tags.items()

@@ -4,7 +4,7 @@ import pytest
 
 from popout.structures.result import png_bytes
 
-os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # servers are started by fork and exec, and need none of its handlers
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # Servers start by fork and exec, and need none of gRPC's handlers.
 
 
 @pytest.fixture(scope="session")

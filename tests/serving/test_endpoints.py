@@ -1,4 +1,4 @@
-"""The gate and the endpoints, without a server."""
+"""Request validation and the endpoints, without a server."""
 
 import io
 import json
@@ -46,7 +46,7 @@ def endpoints(model, cat):
 
 @settings(max_examples=600)
 @given(st.sampled_from(list(OPTIONS)), forms)
-def test_the_gate_passes_a_form_or_says_why_not(endpoint, fields):
+def test_validation_passes_a_form_or_says_why_not(endpoint, fields):
     try:
         assert check_request(endpoint, fields, ["cat"]).fields == fields
     except Refusal as refusal:
@@ -55,20 +55,20 @@ def test_the_gate_passes_a_form_or_says_why_not(endpoint, fields):
 
 @settings(max_examples=40)
 @given(damaged, damaged, texts)
-def test_what_passes_the_gate_is_answered_or_refused(endpoints, image, exemplar, box):
+def test_what_passes_validation_is_answered_or_refused(endpoints, image, exemplar, box):
     boxed = {"box_0": box} if b"," in box else {}
-    (reply,) = endpoints.answer([("identify", {"image": image, "exemplar_0": exemplar} | boxed)])
+    (reply,) = endpoints.respond([("identify", {"image": image, "exemplar_0": exemplar} | boxed)])
     assert reply.status in (200, 413, 422) and json.loads(reply.body)
 
 
 def test_no_request_harms_its_batch_neighbours(endpoints, model, image, monkeypatch):
     good = [("localise", image | {"concept": b"cat"}), ("identify", image | {"concept": b"cat"}), ("proposals", image)]
-    alone = [endpoints.answer([request])[0] for request in good]
+    alone = [endpoints.respond([request])[0] for request in good]
     cut, outside = {"image": image["image"][:2000]}, image | {"exemplar_0": FILES[0], "box_0": b"0,0,99,9"}
     discover = model.discover
     monkeypatch.setattr(model, "discover", lambda scene, top=10: discover(scene, top // (top != 7)))  # a bug, at 7
     bad = [("proposals", cut), ("localise", outside), ("proposals", image | {"top": b"7"})]
-    replies = endpoints.answer([request for pair in zip(bad, good, strict=True) for request in pair])
+    replies = endpoints.respond([request for pair in zip(bad, good, strict=True) for request in pair])
     assert [reply.status for reply in replies[::2]] == [422, 422, 500] and replies[1::2] == alone
 
 
@@ -78,7 +78,7 @@ def test_repeated_exemplars_are_encoded_once_and_few_are_kept(model, monkeypatch
     monkeypatch.setattr(model._method._encoder, "_network", lambda pixels: passes.append(1) or network(pixels))
     counts, known = [], len(model._method.top_down._supports)
     for exemplar in (0, 0, 1, 0, 2, 3, 0):
-        endpoints.answer([("identify", {"image": FILES[0], "exemplar_0": FILES[exemplar]})])
+        endpoints.respond([("identify", {"image": FILES[0], "exemplar_0": FILES[exemplar]})])
         counts.append(len(passes))
         passes.clear()
     assert counts == [2, 1, 2, 1, 2, 2, 2] and len(model._method.top_down._supports) <= known + 2

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import pytest
+import tifffile
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -26,7 +27,7 @@ from popout.serving.run_folder import run_folder, shortened
 from popout.structures.boxes import iou
 from popout.structures.result import png_bytes
 from serving.load import during, send_all
-from serving.local import local_server
+from serving.local import COMMAND, local_server
 from serving.traffic import bad_cases, good_cases
 
 NAMED = {"image": "image", "model": Manifest.read(BUNDLED).fingerprint[:12]}
@@ -60,10 +61,10 @@ def server(folder, good):
 
 def metrics(server):
     families = text_string_to_metric_families(server.request("GET", "/metrics").text)
-    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+    return {(s.name, *s.labels.values()): s.value for processes in families for s in processes.samples}
 
 
-def test_the_clients_answers_equal_the_librarys(server, model, park, photos, cat):
+def test_the_clients_results_equal_the_librarys(server, model, park, photos, cat):
     client, like = popout.Client(server.url, server.key), photos["chelsea"]
     expected = NAMED | model.find(park, cat, 0.3).to_dict()
     assert client.find(park, like, threshold=0.3) == client.find(park, concept="my cat", threshold=0.3) == expected
@@ -78,6 +79,53 @@ def test_the_clients_answers_equal_the_librarys(server, model, park, photos, cat
         client.find(park, concept="dog")
     with pytest.raises(popout.ServerError, match="key"):
         popout.Client(server.url, "wrong").discover(park)
+
+
+@pytest.fixture
+def users_files(park, tmp_path, request):
+    """A folder with the park saved in many ways, images with no object, and files that must be refused."""
+    rgb, grey, turned = np.asarray(park), np.asarray(park.convert("L")), park.transpose(Image.Transpose.ROTATE_90)
+    (tags := Image.Exif())[0x0112] = 6
+    turned.save(tmp_path / "park-phone.JPG", exif=tags)
+    turned.convert("L").save(tmp_path / "park-turned.tif", exif=tags)
+    (thermal := (29500 + 6 * grey.astype("u2")))[3, 3] = 65535
+    Image.fromarray(thermal).save(tmp_path / "park-thermal.png")
+    tifffile.imwrite(tmp_path / "park-10-bit.tif", rgb.astype("u2") * 4)
+    tifffile.imwrite(tmp_path / "park-float.tif", rgb / np.float32(255), photometric="rgb", compression="lzw")
+    tifffile.imwrite(tmp_path / "park-signed.tif", grey.astype("i2") * 8 - 1000)
+    for mode, format in (("P", "PNG"), ("CMYK", "JPEG"), ("RGBA", "WEBP"), ("L", "BMP")):
+        park.convert(mode).save(tmp_path / f"park-{format}.jpg", format)
+    park.save(tmp_path / "park-drone.jpg", "MPO", save_all=True, append_images=[park.resize((8, 8))])
+    for name, size in (("dot", (1, 1)), ("strip", (5000, 20)), ("flat", (300, 200))):
+        Image.new("RGB", size, "teal").save(tmp_path / f"blank-{name}.png")
+    Image.fromarray(np.dstack([rgb, 0 * grey])).save(tmp_path / "blank-hidden.png")
+    shutil.copy(request.path.parents[1] / "io/gradient.heic", tmp_path / "other.heic")
+    park.save(tmp_path / "bad-pages.tif", save_all=True, append_images=[park])
+    Image.new("1", (16000, 16000)).save(tmp_path / "bad-huge.png")
+    for name, content in (("empty", b""), ("text", b"text"), ("cut", png_bytes(park)[:5000])):
+        (tmp_path / f"bad-{name}.png").write_bytes(content)
+    return tmp_path
+
+
+def test_users_files_give_the_same_right_result_in_python_the_command_and_http(server, model, cat, users_files):
+    cat.save(users_files / "cat.concept")
+    command = [*COMMAND, "find", users_files, "--concept", users_files / "cat.concept", "--json", "--device", "cpu"]
+    done, client = subprocess.run(command, capture_output=True, text=True), popout.Client(server.url, server.key)
+    printed = {line.pop("image"): line for line in map(json.loads, done.stdout.splitlines())}
+    assert done.returncode == 1 and len(printed) == 16
+    for file, line in printed.items():
+        found = model.find(file, cat)
+        assert line == found.to_dict() and client.find(file, concept="my cat") == NAMED | line, file
+        if "park-" in file:
+            assert iou(found.boxes.xyxy[:1], np.array([[300, 200, 480, 320]])).max(initial=0) > 0.4, file
+        elif "blank-" in file:
+            assert found.score < 0.5 and not line["boxes"] and not client.discover(file)["boxes"], file
+    for file in users_files.glob("bad-*"):
+        assert f"popout: {file} " in done.stderr
+        with pytest.raises(popout.InputError, match=file.name):
+            model.find(file, cat)
+        with pytest.raises(popout.InputError, match=r"pages|megapixels|not an image|can't be read"):
+            client.discover(file)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +193,7 @@ def test_overload_is_refused_and_passes(server, good):
 
 
 def test_only_inference_is_open_and_only_with_the_key(server):
-    listening = [c.laddr.ip for p in server.family() for c in p.net_connections() if c.status == "LISTEN"]
+    listening = [c.laddr.ip for p in server.processes() for c in p.net_connections() if c.status == "LISTEN"]
     assert len(listening) == 3 and all(address.endswith("127.0.0.1") for address in listening)  # ours, and gRPC's
     assert server.request("GET", "/metrics", "wrong").status_code == 400 and server.request("GET", "/ping", "no").ok
     assert {server.request(method, "/models").status_code for method in ("GET", "POST")} == {404}
@@ -168,7 +216,7 @@ def test_management_needs_its_own_key_and_loads_no_url(server):
 
 def test_grpc_answers_only_to_torchserves_own_keys(server):
     keys = json.loads((server.folder / "popout.run/key_file.json").read_text())
-    ports = [c.laddr.port for c in server.family()[1].net_connections() if c.status == "LISTEN"]
+    ports = [c.laddr.port for c in server.processes()[1].net_connections() if c.status == "LISTEN"]
 
     def outcomes(call, key):
         """On each of this server's two ports, of which one lacks the call."""
@@ -192,7 +240,7 @@ def test_a_taken_port_or_folder_is_refused(server, tmp_path):
 
 
 def test_a_killed_worker_costs_only_what_it_had_in_hand(server, good):
-    outcomes = during(server, good, 8, server.family()[-1].kill)
+    outcomes = during(server, good, 8, server.processes()[-1].kill)
     lost = [outcome.status for outcome in outcomes if not outcome.right]
     assert lost in ([], [503], [503, 503]) and all(outcome.right for outcome in send_all(server, good, 4))
 
@@ -212,7 +260,7 @@ def test_a_swap_under_load_fails_no_request_and_leaves_nothing_behind(server, go
     outcomes = during(server, good, 3, lambda: server.swap(tmp_path / "model").check_returncode())
     assert all(outcome.right for outcome in outcomes)
     assert (outcomes[0].version, outcomes[-1].version) == (NAMED["model"], f"other/2+{NAMED['model']}")
-    assert len([process for process in server.family() if process.status() != "zombie"]) == 4
+    assert len([process for process in server.processes() if process.status() != "zombie"]) == 4
     assert [len(list((server.folder / "popout.run" / name).iterdir())) for name in ("store", "models")] == [1, 1]
 
 
@@ -231,7 +279,7 @@ def test_no_key_or_image_reaches_a_log(server):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_batches_on_the_gpu_agree_with_the_cpu(model, park, image, tmp_path):
     with local_server(tmp_path, "--device", "cuda") as server, ThreadPoolExecutor(32) as pool:
-        assert any("nvidia" in part.path for part in server.family()[-1].memory_maps())
+        assert any("nvidia" in part.path for part in server.processes()[-1].memory_maps())
         replies = list(pool.map(lambda top: server.post("proposals", image | {"top": top}), ["1", "none"] * 48))
     assert {reply.status_code for reply in replies[1::2]} == {422}
     found = np.array([reply.json()["boxes"][0]["xyxy"] for reply in replies[::2]])

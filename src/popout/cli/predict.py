@@ -58,7 +58,7 @@ def identify(
     source: Source = None,
     device: Device = "auto",
 ) -> None:
-    """Say whether each cropped object is of the exemplars' kind.
+    """Say whether each cropped object is of the exemplars' class.
 
     \b
     Example:

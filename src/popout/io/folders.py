@@ -10,12 +10,15 @@ from popout.io.progress import track
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif"}
 SUFFIXES |= {".ppm", ".pgm", ".avif", ".heic", ".heif"}
-PICTURE_SUFFIX = ".popout.png"  # marks popout's own pictures: they replace no file of the user's, and are never read
-ANNOTATE_WORK, THUMBNAILS = ".popout-annotate", "thumbnails"  # in the folder that `annotate` writes
+PICTURE_SUFFIX = ".popout.png"  # It marks popout's own pictures, which replace no user's file and are never read.
+ANNOTATE_WORK, THUMBNAILS = ".popout-annotate", "thumbnails"  # Subfolders of `annotate`'s output.
 
 
 def images_in(folder: Path) -> Iterator[Path]:
-    """The images below `folder`, sorted, without hidden files and popout's own outputs. Links are followed once."""
+    """Yield the images below `folder` in sorted order, without hidden files and popout's own outputs.
+
+    Links are followed, and a folder that several of them reach is listed once.
+    """
     seen: set[Path] = set()
     for parent, folders, files in os.walk(folder, followlinks=True, onerror=_refuse):
         real = Path(parent).resolve()
@@ -35,7 +38,10 @@ def _refuse(error: OSError) -> None:
 
 
 def list_images(inputs: Iterable[Path]) -> list[Path]:
-    """Each file given, and each image below each folder given, once. A missing file stays in, to be reported."""
+    """Return each given file, and each image below each given folder, once. Raises `InputError` if there are none.
+
+    A file that doesn't exist stays in the list, so that reading it reports it.
+    """
     inputs = list(inputs)
     found: dict[Path, Path] = {}
     for given in inputs:
@@ -46,17 +52,17 @@ def list_images(inputs: Iterable[Path]) -> list[Path]:
     return list(found.values())
 
 
-def keyed(images: Sequence[Path], on_fault: Callable[[InputError], None]) -> Iterator[tuple[str, Path]]:
-    """Each image that can be opened, after the hash of its bytes."""
+def keyed(images: Sequence[Path], on_error: Callable[[InputError], None]) -> Iterator[tuple[str, Path]]:
+    """Yield (hash of its bytes, path) for each image. One that can't be opened is reported to `on_error` instead."""
     for path in track(images, "Hashing"):
         try:
             yield file_sha256(path)[:32], path
         except OSError as error:
-            on_fault(InputError(f"{path} can't be read: {error.strerror}"))
+            on_error(InputError(f"{path} can't be read: {error.strerror}"))
 
 
 def picture_paths(images: Sequence[Path], out: Path) -> list[Path]:
-    """A different path under `out` for each image: its place below their common folder, and its whole name."""
+    """Return a distinct path under `out` for each image's picture, keeping its subfolders and its whole name."""
     absolute = [_absolute(image) for image in images]
     shared = len(os.path.commonprefix([path.parent.parts for path in absolute]))  # noqa: RUF071 (of parts)
     # On Windows, images on different drives have no common folder, so each drive becomes one.

@@ -11,6 +11,7 @@ SAMPLINGS = ("nms", "coherent")
 
 
 def check_options(threshold: object = 0.5, top: object = 10, sampling: object = None) -> None:
+    """Raise `InputError` unless these options of `find` and `discover` are valid."""
     if not isinstance(threshold, Real) or not 0 <= float(threshold) <= 1:
         raise InputError(f"threshold must be a number from 0 to 1, not {threshold!r}")
     if not isinstance(top, Integral) or not 1 <= int(top) <= MAX_TOP:
@@ -37,7 +38,7 @@ def check_annotate_options(
 
 
 def parse_box(text: str, name: str) -> tuple[float, float, float, float]:
-    """`40,60,300,280`, also with spaces or in brackets."""
+    """Parse `40,60,300,280`, also with spaces or in brackets, as (x0, y0, x1, y1). Errors call the text `name`."""
     try:
         x0, y0, x1, y1 = map(float, text.strip("[]() ").split(","))
     except ValueError:

@@ -8,6 +8,7 @@ T = TypeVar("T")
 
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+    """Yield `items`, with a progress bar if standard error is a terminal. `total` counts items that have no length."""
     total = len(items) if isinstance(items, Sized) else total
     if total == 1 or not sys.stderr.isatty():
         yield from items

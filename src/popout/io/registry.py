@@ -10,16 +10,16 @@ from types import ModuleType
 from popout.errors import ModelError
 from popout.io.manifest import ORIGIN_FILE
 
-DATABASE = "mlflow.db"  # MLflow's own default, so that a plain `mlflow ui` or `mlflow run .` shares it
-ARTIFACT = Path("artifacts", "model")  # where a popout model lies inside a logged one
+DATABASE = "mlflow.db"  # This is MLflow's default, so a plain `mlflow ui` or `mlflow run .` shares it.
+ARTIFACT = Path("artifacts", "model")  # The place of a popout model's folder inside a logged MLflow model.
 
 
 def import_mlflow() -> ModuleType:
-    """MLflow, with its telemetry off."""
+    """Import MLflow with its telemetry off. Raises `ModelError` if it isn't installed."""
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # its own 7 take four minutes to report a typo
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # The default takes four minutes to report a typo.
     try:
         import mlflow
     except ImportError:
@@ -28,20 +28,20 @@ def import_mlflow() -> ModuleType:
 
 
 def open_registry(wanted: str) -> ModuleType:
-    """MLflow, if there is a registry to ask for `wanted`."""
+    """Return the MLflow module, after checking that there is a registry. `wanted` is the model that an error names."""
     mlflow = import_mlflow()
-    if not mlflow.is_tracking_uri_set() and not Path(DATABASE).is_file():  # or MLflow would make an empty one
+    if not mlflow.is_tracking_uri_set() and not Path(DATABASE).is_file():  # MLflow would create an empty one.
         raise ModelError(f"{wanted}: there is no {DATABASE} here; run `make register`, or set MLFLOW_TRACKING_URI")
     return mlflow
 
 
 def fetch(uri: str) -> Path:
-    """A folder with the model at `models:/NAME@ALIAS` or `models:/NAME/VERSION`. It lasts until the program ends."""
+    """Download `models:/NAME@ALIAS` or `models:/NAME/VERSION`, and return its folder, which lasts until exit."""
     mlflow, folder = open_registry(uri), tempfile.mkdtemp(prefix="popout-model-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     version = uri.removeprefix("models:/")
     try:
-        if "@" in version:  # once, since the alias may move meanwhile
+        if "@" in version:  # The alias is resolved once, since it may move during the download.
             name, _, alias = version.rpartition("@")
             version = f"{name}/{mlflow.MlflowClient().get_model_version_by_alias(name, alias).version}"
         model = Path(mlflow.artifacts.download_artifacts(f"models:/{version}", dst_path=folder), ARTIFACT)

@@ -1,4 +1,4 @@
-"""Packing a model as TorchServe archives, one for each endpoint that its halves can answer."""
+"""Packing a model as TorchServe archives, and reading a model back out of them."""
 
 import zipfile
 from collections.abc import Sequence
@@ -9,11 +9,12 @@ from popout.io.manifest import MANIFEST_FILE, ORIGIN_FILE, Manifest
 
 
 def endpoints_of(manifest: Manifest) -> list[str]:
+    """Return the names of the endpoints that a model can serve."""
     return ["saliency", *["localise", "identify"] * manifest.top_down, *["proposals"] * manifest.bottom_up]
 
 
 def build_archives(model_folder: Path, out: Path, names: Sequence[str] = ()) -> None:
-    """NAME.mar for each of `names`, by default the endpoints."""
+    """Write `out/NAME.mar` for each of `names`, by default the model's endpoints. Each holds the whole model."""
     from model_archiver import ModelArchiver, ModelArchiverConfig
 
     manifest = Manifest.read(model_folder)
@@ -27,15 +28,18 @@ def build_archives(model_folder: Path, out: Path, names: Sequence[str] = ()) -> 
             force=True,
         )
         ModelArchiver.generate_model_archive(config)
-        # Not as `extra_files`, which the archiver splits at every comma in their paths.
+        # The archiver's own `extra_files` can't be used, since it splits paths at every comma.
         with zipfile.ZipFile(out / f"{name}.mar", "a") as archive:
             for file in (MANIFEST_FILE, *manifest.files, *[ORIGIN_FILE] * (model_folder / ORIGIN_FILE).exists()):
                 archive.write(model_folder / file, file)
 
 
 def unpack_model(archives: Path, out: Path) -> list[str]:
-    """Write the archives' one model to `out`, and return their endpoints. Their copy of the handler may be old."""
-    files = sorted(archives.glob("*.mar"))
+    """Extract the model that a folder's archives share into `out`, and return their endpoints.
+
+    Their handler is not used, so archives that another release of popout built can be served too.
+    """
+    files = sorted(archives.glob("[!.]*.mar"))
     if not files:
         raise ModelError(f"there are no archives in {archives}; `dvc repro` builds them")
     try:

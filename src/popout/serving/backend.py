@@ -1,4 +1,4 @@
-"""The versions that TorchServe holds: loading one beside another, and passing requests to the current one."""
+"""Talking to TorchServe: loading one version of a model beside another, and passing requests to the current one."""
 
 import asyncio
 import json
@@ -24,21 +24,25 @@ from popout.serving.run_folder import KEY_FILE
 from popout.serving.torchserve import FAILURES, INFERENCE, MANAGEMENT, STORE
 from popout.serving.validation import Fields
 
-START_SECONDS, ANSWER_SECONDS = 180, 600
-BATCH_DELAY = 5  # ms that a lone request waits for company
-QUIET_SECONDS = 10  # with no two requests at once, after which a lone one gets every core
-POLL = 0.05
+START_SECONDS, RESPONSE_SECONDS = 180, 600
+BATCH_DELAY = 5  # Milliseconds that a request waits for others to join its batch.
+QUIET_SECONDS = 10  # After this long with no concurrent requests, a request gets every core.
+POLL_SECONDS = 0.05
 
 
 @dataclass
 class Version:
-    alias: str  # TorchServe's name for it
-    name: str
+    """A model that TorchServe has loaded."""
+
+    alias: str  # TorchServe's name for it.
+    name: str  # The name that clients see.
     endpoints: list[str]
-    busy: int = 0  # requests that TorchServe has
+    busy: int = 0  # Requests that TorchServe is working on.
 
 
 class Backend:
+    """A client of one TorchServe process, which listens on sockets in the folder `run`."""
+
     current: Version
 
     def __init__(self, process: subprocess.Popen[bytes], run: Path, logs: Path, capacity: Capacity) -> None:
@@ -47,15 +51,16 @@ class Backend:
             kind: aiohttp.ClientSession(
                 "http://torchserve",
                 connector=aiohttp.UnixConnector(str(run / socket), limit=0),
-                timeout=aiohttp.ClientTimeout(ANSWER_SECONDS + 10),
+                timeout=aiohttp.ClientTimeout(RESPONSE_SECONDS + 10),
             )
             for kind, socket in (("inference", INFERENCE), ("management", MANAGEMENT))
         }
         # One more than the workers can take, so that none idles while its next request is on the way.
         self._slots = asyncio.Semaphore(capacity.workers * capacity.batch + 1)
-        self._swapping, self._numbers, self._crowded = asyncio.Lock(), count(1), -float("inf")
+        self._swapping, self._numbers, self._last_overlap = asyncio.Lock(), count(1), -float("inf")
 
     async def start(self, folder: Path, endpoints: list[str] | None) -> None:
+        """Wait for TorchServe, and load the model in `folder`. `endpoints` limits what it serves."""
         deadline = time.monotonic() + START_SECONDS
         while not await self._connect():
             await self._pause(deadline)
@@ -63,27 +68,32 @@ class Backend:
         self.current.endpoints = endpoints or self.current.endpoints
 
     async def close(self) -> None:
+        """Close the connections to TorchServe."""
         for session in self._sessions.values():
             await session.close()
 
     async def swap(self, folder: Path) -> Version:
-        """The old version answers until the new one is ready, and then finishes what it has."""
+        """Switch to the model in `folder`, and return its version.
+
+        The old version serves until the new one is ready, and is unloaded once it has finished its requests.
+        """
         async with self._swapping:
             old, manifest = self.current, await asyncio.to_thread(Manifest.read, folder)
             if lost := set(old.endpoints) - set(endpoints_of(manifest)):
                 raise ModelError(f"that model can't answer {' or '.join(sorted(lost))}; start another server for it")
             self.current = await self._load(folder)
             while old.busy:
-                await asyncio.sleep(POLL)
+                await asyncio.sleep(POLL_SECONDS)
             await self._unload(old.alias)
             return self.current
 
     async def ready_workers(self, version: Version) -> int:
-        """TorchServe's own `/ping` says Healthy even when no model loads."""
+        """Count a version's workers that are ready. TorchServe's own `/ping` says Healthy even if none is."""
         (described,) = await self._manage("GET", f"/models/{version.alias}")
         return sum(worker["status"] == "READY" for worker in described["workers"])
 
     async def predict(self, endpoint: str, fields: Fields) -> Reply:
+        """Wait for a free worker, and return its reply to a validated request."""
         await self._slots.acquire()
         version = self.current
         version.busy += 1
@@ -91,8 +101,8 @@ class Backend:
         return await asyncio.shield(self._forward(version, endpoint, fields))
 
     async def _forward(self, version: Version, endpoint: str, fields: Fields) -> Reply:
-        self._crowded = time.monotonic() if version.busy > 1 else self._crowded
-        quiet = time.monotonic() - self._crowded > QUIET_SECONDS
+        self._last_overlap = time.monotonic() if version.busy > 1 else self._last_overlap
+        quiet = time.monotonic() - self._last_overlap > QUIET_SECONDS
         job = {
             "endpoint": endpoint,
             "sizes": {name: len(value) for name, value in fields.items()},
@@ -106,7 +116,7 @@ class Backend:
                     headers={JOB_HEADER: json.dumps(job)},
                 ) as response:
                     ours = {name: value for name, value in response.headers.items() if name.startswith("Popout-")}
-                    if ours:  # or the answer is TorchServe's, for a worker that died
+                    if ours:  # Without them, the response is TorchServe's own, for a worker that died.
                         return Reply(response.status, response.content_type, await response.read(), ours)
             return Refusal("worker", "the worker that had this request stopped; send it again").reply()
         finally:
@@ -114,7 +124,7 @@ class Backend:
             self._slots.release()
 
     async def _connect(self) -> bool:
-        with suppress(OSError, ValueError, LookupError, aiohttp.ClientError, PopoutError):  # not up yet
+        with suppress(OSError, ValueError, LookupError, aiohttp.ClientError, PopoutError):  # It isn't up yet.
             keys = json.loads((self._run / KEY_FILE).read_bytes())
             for kind, session in self._sessions.items():
                 session.headers["Authorization"] = f"Bearer {keys[kind]['key']}"
@@ -125,7 +135,7 @@ class Backend:
         alias, capacity = f"popout{next(self._numbers)}", self._capacity
         manifest = await asyncio.to_thread(self._pack, folder, alias)
         version = Version(alias, version_name(folder, manifest), endpoints_of(manifest))
-        options = {"batch_size": capacity.batch, "max_batch_delay": BATCH_DELAY, "response_timeout": ANSWER_SECONDS}
+        options = {"batch_size": capacity.batch, "max_batch_delay": BATCH_DELAY, "response_timeout": RESPONSE_SECONDS}
         deadline, failure = time.monotonic() + START_SECONDS, self._run / FAILURES / alias
         try:
             await self._manage("POST", "/models", url=f"{alias}.mar", startup_timeout=START_SECONDS, **options)
@@ -161,7 +171,7 @@ class Backend:
             raise PopoutError(f"TorchServe stopped; see {self._logs}")
         if time.monotonic() > deadline:
             raise PopoutError(f"the workers were not ready after {START_SECONDS} seconds; see {self._logs}")
-        await asyncio.sleep(POLL)
+        await asyncio.sleep(POLL_SECONDS)
 
     async def _manage(self, method: str, path: str, **query: Any) -> Any:
         try:

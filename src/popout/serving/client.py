@@ -19,9 +19,12 @@ from popout.structures.result import png_bytes
 
 
 class Client:
-    """Images and exemplars are as for a `Model`. In place of exemplars, `concept` names one that the server has.
+    """A connection to a popout server, with the verbs of a `Model`.
 
-    A request that meets a full queue, a stopped worker or a restarting server is sent again, `retries` times at most.
+    Images and exemplars are given as to a `Model`. In place of exemplars, `concept` may name one that the server has.
+    `key` defaults to POPOUT_API_KEY, and `timeout` is in seconds. A request that meets a full queue, a stopped worker
+    or a restarting server is sent again, at most `retries` times. A refused input raises `InputError`, and any other
+    failure `ServerError`.
     """
 
     def __init__(
@@ -31,35 +34,39 @@ class Client:
         if not (key and key.isascii() and key.isprintable()):
             raise InputError(f"give the server's key, or set {KEY_VARIABLE}")
         self._url, self._timeout, self._session = url.rstrip("/"), timeout, requests.Session()
-        self._session.trust_env = urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1")  # no proxy for those
+        # A proxy named in the environment is not used for this machine's own addresses.
+        self._session.trust_env = urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1")
         self._session.auth = lambda request: request.headers.update(Authorization=f"Bearer {key}") or request
-        again = Retry(
+        retry = Retry(
             retries,
             allowed_methods=None,
             status_forcelist=[503],
             backoff_factor=0.5,
             raise_on_status=False,
-            respect_retry_after_header=False,  # its one second, each time, would give up sooner
+            respect_retry_after_header=False,  # Waiting only its one second each time would give up too soon.
         )
-        self._session.mount(self._url, HTTPAdapter(max_retries=again))
+        self._session.mount(self._url, HTTPAdapter(max_retries=retry))
 
     def find(
         self, image: ImageLike, like: Any = (), unlike: Any = (), concept: str | None = None, threshold: float = 0.5
     ) -> dict[str, Any]:
+        """Find a concept in `image`. Returns the fields that `popout find --json` prints, and "model"."""
         return self._post("localise", image, like, unlike, concept=concept, threshold=threshold).json()
 
     def identify(
         self, image: ImageLike, like: Any = (), unlike: Any = (), concept: str | None = None
     ) -> dict[str, Any]:
+        """Score one cropped object. The result's "score" is the probability that it is of the concept's class."""
         return self._post("identify", image, like, unlike, concept=concept).json()
 
     def discover(
         self, image: ImageLike, top: int = 10, threshold: float = 0.5, sampling: str | None = None
     ) -> dict[str, Any]:
+        """Find what stands out in `image`. Returns the fields that `popout discover --json` prints, and "model"."""
         return self._post("proposals", image, top=top, threshold=threshold, sampling=sampling).json()
 
     def saliency(self, image: ImageLike, like: Any = (), unlike: Any = (), concept: str | None = None) -> np.ndarray:
-        """(H, W) float32 in [0, 1]: `find`'s map or, with no exemplars and no concept, `discover`'s."""
+        """Return `find`'s map or, with no exemplars and no concept, `discover`'s, as (H, W) float32 in [0, 1]."""
         picture = self._post("saliency", image, like, unlike, concept=concept).content
         return np.asarray(Image.open(io.BytesIO(picture)), np.float32) / 255
 
@@ -87,7 +94,7 @@ class Client:
 
 
 def _content(image: ImageLike) -> bytes:
-    """A file goes as it is; pixels go as a PNG."""
+    """Return the bytes to upload: a file as it is, and pixels as a PNG."""
     if isinstance(image, str | os.PathLike):
         try:
             return Path(image).read_bytes()

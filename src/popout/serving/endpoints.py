@@ -1,4 +1,4 @@
-"""The four endpoints, on batches of form fields. Nothing here knows of TorchServe."""
+"""Running the model on a batch of requests' form fields. Nothing here knows of TorchServe."""
 
 import hashlib
 import logging
@@ -15,49 +15,53 @@ from popout.io.exemplars import read_exemplar
 from popout.io.images import read_image
 from popout.io.manifest import version_name
 from popout.model import Model
-from popout.serving.replies import BUG, EXEMPLARS, NOVELTY, Refusal, Reply, naming, refusing
+from popout.serving.replies import BUG, EXEMPLARS, NOVELTY, Refusal, Reply, model_header, refusing
 from popout.serving.validation import Fields, Request, check_request
 from popout.structures.concept import Concept
 from popout.structures.raster import Raster
 from popout.structures.result import png_bytes, scored
 from popout.structures.scene import Scene
 
-CACHED_EXEMPLARS = 128  # in a worker, of all recent concepts together. Each takes 2 MB at most.
+CACHED_EXEMPLARS = 128  # Exemplars that a worker keeps, over all recent concepts. Each takes 2 MB at most.
 
 
 @dataclass(frozen=True)
 class _Job:
-    number: int  # in its batch
+    """A valid request whose image is on its way through the encoder."""
+
+    number: int  # Its position in the batch.
     request: Request
     concept: Concept | None
     headers: dict[str, str]
 
 
 class Endpoints:
+    """The endpoints of one worker: a model, the server's named concepts, and a cache of recent exemplars."""
+
     def __init__(self, model: Model, concepts: Mapping[str, Concept]) -> None:
         self._model, self._named, self._version = model, concepts, version_name(model.folder, model.manifest)
         # The model keeps a concept's encoding for as long as the concept lives.
         self._recent: LRUCache[str, Concept] = LRUCache(CACHED_EXEMPLARS, lambda kept: len(kept.like + kept.unlike))
 
-    def answer(self, batch: Sequence[tuple[str, Fields]]) -> list[Reply]:
-        """From each request's endpoint and fields. Whatever goes wrong with one, the others are answered."""
+    def respond(self, batch: Sequence[tuple[str, Fields]]) -> list[Reply]:
+        """Return a reply for each (endpoint, fields) pair, in order. A request that fails doesn't affect the others."""
         replies: dict[int, Reply] = {}
         for crops in (False, True):
             jobs: deque[_Job] = deque()
             asked = {i: one for i, one in enumerate(batch) if (one[0] == "identify") == crops}
             for scene in self._model.encode_many(self._read(asked, jobs, replies), crops):
                 assert isinstance(scene, Scene)
-                with _alone((job := jobs.popleft()).number, replies), refusing("model"):
+                with _isolated((job := jobs.popleft()).number, replies), refusing("model"):
                     replies[job.number] = self._reply(job, scene)
         return [replies[i] for i in range(len(batch))]
 
     def _read(
         self, asked: dict[int, tuple[str, Fields]], jobs: deque[_Job], replies: dict[int, Reply]
     ) -> Iterator[Raster]:
-        """Each sound request's image, decoded only when the encoder has room for it. Its job joins `jobs`."""
+        """Yield each valid request's image when the encoder has room for it, and add its job to `jobs`."""
         for number, (endpoint, fields) in asked.items():
-            with _alone(number, replies):
-                request, headers = check_request(endpoint, fields, self._named), naming(self._version)
+            with _isolated(number, replies):
+                request, headers = check_request(endpoint, fields, self._named), model_header(self._version)
                 raster = _decode("image", fields, draft=self._model.manifest.drafts)
                 jobs.append(_Job(number, request, self._concept(request, headers), headers))
                 yield raster
@@ -101,7 +105,8 @@ def _decode(name: str, fields: Fields, draft: bool = False) -> Raster:
 
 
 @contextmanager
-def _alone(number: int, replies: dict[int, Reply]) -> Iterator[None]:
+def _isolated(number: int, replies: dict[int, Reply]) -> Iterator[None]:
+    """Turn an exception in the block into the reply of request `number` alone."""
     try:
         yield
     except Refusal as refusal:

@@ -1,6 +1,6 @@
-"""The one port that clients reach. A request passes the key, the queue's limit and the gate before TorchServe sees it.
+"""The one port that clients reach. It checks each request's key and fields before TorchServe sees it.
 
-TorchServe alone can't keep a lasting key, hides repeated fields, and answers some bad requests with a 500 or nothing.
+TorchServe alone can't keep a lasting key, hides repeated fields, and meets some bad requests with a 500 or nothing.
 """
 
 import asyncio
@@ -20,20 +20,23 @@ from popout.serving.backend import Backend
 from popout.serving.capacity import Capacity
 from popout.serving.forms import read_form
 from popout.serving.monitoring import Monitor
-from popout.serving.replies import BUG, MODEL, Refusal, Reply, naming
+from popout.serving.replies import BUG, MODEL, Refusal, Reply, model_header
 from popout.serving.validation import check_request
 
-HELD_BYTES = 8 * MAX_REQUEST_BYTES  # of all requests together
+MAX_HELD_BYTES = 8 * MAX_REQUEST_BYTES  # The memory that all requests in hand may take together.
 
 
 class Front:
+    """The public HTTP interface, which passes valid requests on to `backend`. `concepts` are the names it knows."""
+
     def __init__(self, backend: Backend, key: str, concepts: Collection[str], capacity: Capacity, logs: Path) -> None:
         self._backend, self._key, self._concepts = backend, key.encode(), concepts
-        self._room, self._held, self._bytes = capacity.queue + capacity.workers * capacity.batch, 0, 0
+        self._max_held, self._held, self._bytes = capacity.queue + capacity.workers * capacity.batch, 0, 0
         self._healthy, self._pinged = True, time.monotonic()
         self.monitor = Monitor(logs, lambda: self._held)
 
     async def handle(self, request: web.Request) -> web.Response:
+        """Respond to any HTTP request, and record it in the metrics and the log."""
         start, endpoint = time.perf_counter(), request.path.removeprefix("/predictions/")
         endpoint = endpoint if endpoint in self._backend.current.endpoints else "other"
         try:
@@ -51,12 +54,12 @@ class Front:
             self.monitor.log.exception("A request failed")
             reply = BUG
         self.monitor.observe(endpoint, reply, time.perf_counter() - start)
-        headers = {MODEL: reply.headers[MODEL]} if MODEL in reply.headers else naming(self._backend.current.name)
+        headers = {MODEL: reply.headers[MODEL]} if MODEL in reply.headers else model_header(self._backend.current.name)
         headers |= {503: {"Retry-After": "1"}, 405: {"Allow": "POST"}}.get(reply.status, {})
         return web.Response(status=reply.status, body=reply.body, content_type=reply.content_type, headers=headers)
 
     async def _ping(self) -> web.Response:
-        """It needs no key, so it may ask TorchServe only once a second."""
+        """Report whether a worker is ready. This needs no key, so it asks TorchServe at most once a second."""
         if (now := time.monotonic()) - self._pinged > 1:
             self._pinged = now
             try:
@@ -78,29 +81,29 @@ class Front:
             raise Refusal("endpoint", f"this server answers at {paths}")
         if request.method not in ("POST", "PUT"):
             raise Refusal("method", "send a POST, as with curl -F image=@photo.jpg")
-        with self._place() as take:
-            fields = await read_form(request, take)
+        with self._admitted() as reserve:
+            fields = await read_form(request, reserve)
             await asyncio.to_thread(check_request, endpoint, fields, self._concepts)
             return await self._backend.predict(endpoint, fields)
 
     @contextmanager
-    def _place(self) -> Iterator[Callable[[int], None]]:
-        """In the queue, and in memory."""
-        taken, full = 0, "the server's queue is full; send this again in a moment"
-        if self._held >= self._room:
+    def _admitted(self) -> Iterator[Callable[[int], None]]:
+        """Hold a place in the queue, and yield a function that reserves memory for the request's bytes."""
+        reserved, full = 0, "the server's queue is full; send this again in a moment"
+        if self._held >= self._max_held:
             raise Refusal("overload", full)
 
-        def take(size: int) -> None:
-            nonlocal taken
-            if self._bytes + size > HELD_BYTES:
+        def reserve(size: int) -> None:
+            nonlocal reserved
+            if self._bytes + size > MAX_HELD_BYTES:
                 raise Refusal("overload", full)
-            taken, self._bytes = taken + size, self._bytes + size
+            reserved, self._bytes = reserved + size, self._bytes + size
 
         self._held += 1
         try:
-            yield take
+            yield reserve
         finally:
-            self._held, self._bytes = self._held - 1, self._bytes - taken
+            self._held, self._bytes = self._held - 1, self._bytes - reserved
 
 
 def _is_local(request: web.Request) -> bool:

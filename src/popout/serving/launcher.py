@@ -1,4 +1,4 @@
-"""Running a server: put its parts together, know when it is really ready, and leave nothing behind."""
+"""Running a server: starting its parts in order, waiting until it is ready, and cleaning up afterwards."""
 
 import asyncio
 import json
@@ -34,12 +34,14 @@ from popout.serving.swap import SOCKET, on_swap
 from popout.serving.torchserve import CONCEPTS, torchserve
 from popout.structures.concept import SUFFIX
 
-LEAST_KEY = 16  # characters, on an address that others can reach
-DRAIN_SECONDS = 8  # for the requests in hand at a stop. Docker waits 10.
+MIN_KEY_LENGTH = 16  # Characters, on an address that others can reach.
+DRAIN_SECONDS = 8  # The time that requests get to finish at a stop. Docker waits 10 seconds.
 
 
 @dataclass(frozen=True)
 class Server:
+    """A server that is ready for requests. `process` is TorchServe's."""
+
     url: str
     key: str = field(repr=False)
     key_file: Path | None  # None if the key is the user's own, which is never shown or stored.
@@ -49,6 +51,7 @@ class Server:
     process: subprocess.Popen[bytes]
 
     def introduction(self) -> str:
+        """Return the text that tells the user where the server is, with a `curl` line to try."""
         more, endpoint = (
             ("", "proposals") if "proposals" in self.endpoints else ("-F exemplar_0=@like.jpg ", "localise")
         )
@@ -75,14 +78,18 @@ def serving(
     host: str = "127.0.0.1",
     capacity: Capacity | None = None,
 ) -> Iterator[Server]:
-    """Serve a model folder or, if `packed`, a folder of archives. Port 0 picks a free one."""
+    """Serve `source` for as long as the block runs.
+
+    `source` is a model's folder or, if `packed`, a folder of archives. `folder` gets the logs and sockets, and
+    `concepts` holds the concepts that clients may name. Port 0 picks a free one.
+    """
     folder, capacity, given = folder.resolve(), capacity or Capacity.of(), _given_key(host)
     key, names = given or secrets.token_urlsafe(24), list(load_concepts(concepts)) if concepts else []
     with ExitStack() as undo:
         listener, (run, logs) = undo.enter_context(_bind(host, port)), undo.enter_context(run_folder(folder))
         endpoints, model = (unpack_model(source, run / "model"), run / "model") if packed else (None, source)
         Manifest.read(model)
-        if concepts:  # a worker that starts next month must find the same ones
+        if concepts:  # They are copied, so that a worker that starts next month finds the same ones.
             (run / CONCEPTS).mkdir()
             for name in names:
                 shutil.copyfile(concepts / f"{name}{SUFFIX}", run / CONCEPTS / f"{name}{SUFFIX}")
@@ -103,6 +110,7 @@ def serving(
 
 
 def _given_key(host: str) -> str:
+    """Return the user's own key, or "" if there is none. A `host` that others can reach must have one."""
     key = os.environ.get(KEY_VARIABLE, "").strip()
     if not re.fullmatch("[!-~]*", key):
         raise InputError(f"{KEY_VARIABLE} may hold only ASCII letters, digits and punctuation")
@@ -112,9 +120,9 @@ def _given_key(host: str) -> str:
         raise InputError(
             f"--host must be an IP address, such as 0.0.0.0 for all of this machine's, not {host!r}"
         ) from None
-    if not private and len(key) < LEAST_KEY:
+    if not private and len(key) < MIN_KEY_LENGTH:
         raise InputError(
-            f"--host {host} needs {KEY_VARIABLE}, of {LEAST_KEY} or more characters: try `openssl rand -hex 24`"
+            f"--host {host} needs {KEY_VARIABLE}, of {MIN_KEY_LENGTH} or more characters: try `openssl rand -hex 24`"
         )
     return key
 
@@ -128,7 +136,7 @@ def _bind(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def _event_loop() -> Iterator[Callable[[Coroutine[Any, Any, Any]], Any]]:
-    """A loop in a thread of its own, as a function that runs a coroutine there and waits for it."""
+    """Run an event loop in another thread, and yield a function that runs a coroutine there and waits for it."""
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
@@ -137,7 +145,7 @@ def _event_loop() -> Iterator[Callable[[Coroutine[Any, Any, Any]], Any]]:
         future = asyncio.run_coroutine_threadsafe(work, loop)
         try:
             return future.result()
-        finally:  # at Ctrl-C
+        finally:  # Ctrl-C ends the wait, and must end the work too.
             future.cancel()
 
     try:
@@ -149,15 +157,15 @@ def _event_loop() -> Iterator[Callable[[Coroutine[Any, Any, Any]], Any]]:
 
 
 async def _made(kind: type[Backend], *arguments: Any) -> Backend:
-    """aiohttp's sessions must be made inside their loop."""
+    """Construct the backend inside the event loop, as aiohttp's sessions require."""
     return kind(*arguments)
 
 
 async def _listen(
     handle: Callable[[web.Request], Awaitable[web.Response]], site: Callable[[Any], web.BaseSite], cancel: bool
 ) -> web.AppRunner:
-    """`cancel` gives up a request when its client does."""
-    app, silent = web.Application(), logging.Logger("silent", logging.CRITICAL)  # aiohttp would quote bad headers
+    """Start passing the requests that reach `site` to `handle`. With `cancel`, a request ends if its client leaves."""
+    app, silent = web.Application(), logging.Logger("silent", logging.CRITICAL)  # aiohttp would log bad headers.
     app.router.add_route("*", "/{path:.*}", handle)
     options: dict[str, Any] = {"auto_decompress": False, "access_log": None, "logger": silent, "keepalive_timeout": 75}
     runner = web.AppRunner(app, handler_cancellation=cancel, shutdown_timeout=DRAIN_SECONDS / 2, **options)

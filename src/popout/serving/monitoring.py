@@ -15,6 +15,8 @@ LOG_BYTES, OLD_LOGS = 5_000_000, 3
 
 
 class Monitor:
+    """A server's metrics, and its `requests.log` in the folder `logs`. `held` counts the requests in hand."""
+
     def __init__(self, logs: Path, held: Callable[[], int]) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -24,17 +26,20 @@ class Monitor:
         self.model = Info("popout_model", "The version that is being served.", registry=registry)
         self._seconds = Histogram(
             "popout_request_seconds",
-            "From arrival to answer.",
+            "Time from a request's arrival to its reply.",
             ["endpoint", "status"],
             registry=registry,
             buckets=SECONDS,
         )
-        self._refusals = Counter("popout_refusals", "Requests that got no answer.", ["reason"], registry=registry)
-        self._exemplars = Counter("popout_exemplar_sets", "Sets sent, by outcome.", ["outcome"], registry=registry)
+        self._refusals = Counter("popout_refusals", "Requests that were refused.", ["reason"], registry=registry)
+        self._exemplars = Counter("popout_exemplar_sets", "Exemplar sets, by outcome.", ["outcome"], registry=registry)
         self._novelty = Histogram(
-            "popout_corpus_distance", "From each image to the corpus's nearest.", registry=registry, buckets=DISTANCES
+            "popout_corpus_distance",
+            "Distance to the nearest corpus image.",
+            registry=registry,
+            buckets=DISTANCES,
         )
-        for reason in STATUSES:  # or `rate` would miss each one's first
+        for reason in STATUSES:  # A counter must exist at 0, or Prometheus's `rate` misses its first increase.
             self._refusals.labels(reason)
         self._file = RotatingFileHandler(
             logs / "requests.log", maxBytes=LOG_BYTES, backupCount=OLD_LOGS, encoding="utf-8"
@@ -44,15 +49,19 @@ class Monitor:
         self.log.addHandler(self._file)
 
     def observe(self, endpoint: str, reply: Reply, seconds: float) -> None:
-        told = reply.headers
+        """Record one finished request, which took `seconds` from arrival to reply."""
+        headers = reply.headers
         self._seconds.labels(endpoint, reply.status).observe(seconds)
-        if REASON in told:
-            self._refusals.labels(told[REASON]).inc()
-        if EXEMPLARS in told:
-            self._exemplars.labels(told[EXEMPLARS]).inc()
-        if NOVELTY in told:
-            self._novelty.observe(float(told[NOVELTY]))
-        self.log.info("%s %d %.0f ms %s", endpoint, reply.status, 1000 * seconds, told.get(REASON) or told.get(MODEL))
+        if REASON in headers:
+            self._refusals.labels(headers[REASON]).inc()
+        if EXEMPLARS in headers:
+            self._exemplars.labels(headers[EXEMPLARS]).inc()
+        if NOVELTY in headers:
+            self._novelty.observe(float(headers[NOVELTY]))
+        self.log.info(
+            "%s %d %.0f ms %s", endpoint, reply.status, 1000 * seconds, headers.get(REASON) or headers.get(MODEL)
+        )
 
     def close(self) -> None:
+        """Close the log file."""
         self._file.close()

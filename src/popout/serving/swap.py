@@ -16,7 +16,7 @@ SOCKET = "control"
 
 
 def swap(source: str, folder: Path) -> str:
-    """Returns the version that the server in `folder` now answers with."""
+    """Move the server that runs in `folder` to the model `source`, and return the version that it now serves."""
     try:
         with shortened(folder / RUN) as run:
             return asyncio.run(_ask(run / SOCKET, model_folder(source).resolve()))
@@ -33,6 +33,7 @@ async def _ask(socket: Path, model: Path) -> str:
 
 
 async def on_swap(backend: Backend, request: web.Request) -> web.Response:
+    """Handle a swap inside the server. The request's body is the path of the new model's folder."""
     try:
         return web.Response(text=(await backend.swap(Path(os.fsdecode(await request.read())))).name)
     except (PopoutError, OSError) as error:

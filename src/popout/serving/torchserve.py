@@ -1,4 +1,4 @@
-"""TorchServe's process. It answers on Unix sockets in the run folder, where no other user can reach it."""
+"""TorchServe's process. It listens on Unix sockets in the run folder, where no other user can reach it."""
 
 import ctypes
 import os
@@ -18,13 +18,14 @@ from popout.serving.handler import CONCEPTS_VARIABLE, FAILURES_VARIABLE
 from popout.serving.java import find_java
 from popout.serving.replies import KEY_VARIABLE
 
-INFERENCE, MANAGEMENT, STORE, FAILURES, CONCEPTS = "infer", "manage", "store", "failures", "concepts"  # in that folder
+# The names of two sockets and three folders inside the run folder.
+INFERENCE, MANAGEMENT, STORE, FAILURES, CONCEPTS = "infer", "manage", "store", "failures", "concepts"
 PR_SET_PDEATHSIG = 1
 
 
 @contextmanager
 def torchserve(run: Path, logs: Path, capacity: Capacity) -> Iterator[subprocess.Popen[bytes]]:
-    """With no model yet."""
+    """Run TorchServe in the folder `run` for as long as the block lasts. It starts with no model."""
     home = Path(ts.__file__).parents[1]
     (run / STORE).mkdir()
     (run / "config.properties").write_text(_configuration(run, capacity), "utf-8")
@@ -60,7 +61,7 @@ def torchserve(run: Path, logs: Path, capacity: Capacity) -> Iterator[subprocess
         )
     try:
         yield process
-    finally:  # it holds nothing that needs an orderly end
+    finally:  # It holds nothing that needs an orderly shutdown.
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
@@ -71,7 +72,7 @@ def _configuration(run: Path, capacity: Capacity) -> str:
         "inference_address": f"unix:{run / INFERENCE}",
         "management_address": f"unix:{run / MANAGEMENT}",
         "enable_model_api": "true",
-        "allowed_urls": "(?!)",  # matches none
+        "allowed_urls": "(?!)",  # This pattern matches no URL.
         "enable_metrics_api": "false",
         "disable_system_metrics": "true",
         # gRPC can't be closed or put on a socket. TorchServe's own keys, which stay in the run folder, guard it.
@@ -82,9 +83,9 @@ def _configuration(run: Path, capacity: Capacity) -> str:
         "token_expiration_min": 100 * 365 * 24 * 60,
         "decode_input_request": "false",
         "number_of_gpu": capacity.gpus,
-        "job_queue_size": 10_000,  # the queue that counts is in front
+        "job_queue_size": 10_000,  # The front enforces the real limit.
         "max_request_size": MAX_REQUEST_BYTES,
-        "max_response_size": 2 * MAX_REQUEST_PIXELS,  # a larger answer would kill its worker; a PNG takes at most half
+        "max_response_size": 2 * MAX_REQUEST_PIXELS,  # A larger reply kills its worker. A map takes half at most.
     }
     return "".join(f"{name}={value}\n" for name, value in settings.items())
 

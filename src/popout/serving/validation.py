@@ -15,7 +15,7 @@ from popout.serving.replies import Refusal, refusing
 OPTION_TYPES = {"threshold": float, "top": int, "sampling": str}
 OPTIONS = {"saliency": (), "localise": ("threshold",), "proposals": tuple(OPTION_TYPES), "identify": ()}
 NUMBERED = re.compile(r"(exemplar|box|unlike)_(0|[1-9][0-9]?)")
-MOST_TEXT = 1000  # bytes in a field that is not an image
+MAX_TEXT_BYTES = 1000  # The limit on a field that is not an image.
 
 # Each damaged file would add its own warning to the log, and to those that Python remembers.
 warnings.filterwarnings("ignore", module="PIL")
@@ -25,16 +25,18 @@ Fields = Mapping[str, bytes]
 
 @dataclass(frozen=True)
 class Request:
+    """A request whose fields have been validated. Its images are not yet decoded."""
+
     endpoint: str
     fields: Fields
     options: dict[str, Any]
-    named: str | None  # a concept
-    like: dict[str, tuple[float, float, float, float] | None]  # each exemplar's field, and its box
-    unlike: list[str]
+    named: str | None  # The name of one of the server's concepts.
+    like: dict[str, tuple[float, float, float, float] | None]  # The box of each exemplar, by field name.
+    unlike: list[str]  # The counter-examples' field names.
 
 
 def check_request(endpoint: str, fields: Fields, concepts: Collection[str]) -> Request:
-    """Raises a `Refusal`. `concepts` are the names that the server knows."""
+    """Validate a form's fields for `endpoint`, or raise a `Refusal`. `concepts` are the names that the server knows."""
     _check_names(endpoint, fields)
     with refusing("value"):
         options = {name: _option(name, fields) for name in OPTIONS[endpoint] if name in fields}
@@ -66,8 +68,8 @@ def _check_names(endpoint: str, fields: Fields) -> None:
 
 
 def _text(name: str, fields: Fields) -> str:
-    if len(fields[name]) > MOST_TEXT:
-        raise InputError(f"{name} must be text of at most {MOST_TEXT} bytes")
+    if len(fields[name]) > MAX_TEXT_BYTES:
+        raise InputError(f"{name} must be text of at most {MAX_TEXT_BYTES} bytes")
     return fields[name].decode(errors="replace").strip()
 
 

@@ -1,4 +1,4 @@
-"""Which version of a registered model is `@champion`, and why. Each version's tags keep the reasons."""
+"""Choosing which version of a registered model is `@champion`. Each version's tags record why."""
 
 import statistics
 from collections.abc import Callable
@@ -13,56 +13,63 @@ from popout.io.registry import open_registry
 from popout.tracking.history import History
 from popout.tracking.run import Run
 
-DECIDING = ("identify_map", "location_map", "box_ap50", "presence_f1", "corloc")  # their mean picks the champion
-COMPARABLE = ("protocol_sha256", "code_sha256", "precision")  # recorded figures compare only if all these are equal
+DECIDING_METRICS = ("identify_map", "location_map", "box_ap50", "presence_f1", "corloc")  # Their mean decides.
+# Two runs' recorded metrics can be compared only if all these are equal.
+COMPARABLE_TAGS = ("protocol_sha256", "code_sha256", "precision")
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The alias that a version was given, and the reason in words."""
+
     version: int
     alias: str
     reason: str
 
 
-def merit(figures: Metrics, names: list[str]) -> float:
-    return round(statistics.fmean(figures.get(name, 0) for name in names), 6)
+def mean_metric(metrics: Metrics, names: list[str]) -> float:
+    """Return the mean of the named metrics. One that is missing counts as 0."""
+    return round(statistics.fmean(metrics.get(name, 0) for name in names), 6)
 
 
-def contest(challenger: Metrics, champion: Metrics) -> tuple[bool, str]:
-    """Whether the challenger is no worse in validation, and why. A figure that a model lacks counts as 0."""
-    names = [name for name in DECIDING if name in challenger or name in champion]
+def compare(challenger: Metrics, champion: Metrics) -> tuple[bool, str]:
+    """Return whether the challenger's validation metrics are no worse than the champion's, and a reason in words."""
+    names = [name for name in DECIDING_METRICS if name in challenger or name in champion]
     if not names:
         return True, "there are no validation labels to compare models on"
-    ours, theirs = merit(challenger, names), merit(champion, names)
+    ours, theirs = mean_metric(challenger, names), mean_metric(champion, names)
     return ours >= theirs, f"its mean of {', '.join(names)} is {ours:.2f}, against the champion's {theirs:.2f}"
 
 
-def decide(client: Any, trial: Run, number: int, measure: Callable[[str], Metrics]) -> Outcome:
-    """`measure` gives a registered model's figures on this trial's validation data."""
-    entry, champion = client.get_model_version(trial.name, number), _aliases(client, trial.name).get("champion")
+def decide(client: Any, run: Run, number: int, measure: Callable[[str], Metrics]) -> Outcome:
+    """Make version `number`, which `run` describes, the champion or the challenger.
+
+    `measure` takes a `models:/` URI, and returns that model's metrics on this run's validation data.
+    """
+    entry, champion = client.get_model_version(run.name, number), _aliases(client, run.name).get("champion")
     if champion == number:
         return Outcome(number, "champion", "it already was")
     if champion is None:
-        wins, reason = True, "it has no rival"
+        wins, reason = True, "there was no champion"
     elif "rolled_back" in entry.tags:
-        wins, reason = False, f"it was rolled back; `popout rollback {trial.name} --to {number}` restores it"
+        wins, reason = False, f"it was rolled back; `popout rollback {run.name} --to {number}` restores it"
     else:
-        wins, reason = contest(trial.figures.get("val", {}), _figures(client, trial, champion, measure))
+        wins, reason = compare(run.metrics.get("val", {}), _validation_metrics(client, run, champion, measure))
         reason += f" (version {champion})"
     outcome = Outcome(number, "champion" if wins else "challenger", reason)
     for key, value in (("decision", f"{outcome.alias}: {reason}"), *[("was_champion", "yes")] * wins):
-        client.set_model_version_tag(trial.name, number, key, value)
+        client.set_model_version_tag(run.name, number, key, value)
         client.set_tag(entry.run_id, key, value)
-    _point(client, trial.name, outcome.alias, number)
+    _point(client, run.name, outcome.alias, number)
     return outcome
 
 
 def roll_back(name: str, to: int | None) -> Outcome:
-    """Make version `to` the champion; by default, the last one before the present champion that was."""
+    """Make version `to` the champion. By default that is the latest earlier version that was champion."""
     mlflow = open_registry(name)
     try:
         outcome = _roll_back(client := mlflow.MlflowClient(), name, to)
-        History(mlflow.get_tracking_uri()).note(client, name)
+        History(mlflow.get_tracking_uri()).save_versions(client, name)
     except (mlflow.MlflowException, SQLAlchemyError) as error:  # A full disk is reported as one of these too.
         raise ModelError(f"{name} can't be rolled back: {error}") from error
     return outcome
@@ -82,7 +89,7 @@ def _roll_back(client: Any, name: str, to: int | None) -> Outcome:
     if number is None or number not in versions or number == champion:
         wanted = "earlier champion" if to is None else f"other version {to}"
         raise ModelError(f"{name} has no {wanted}: its champion is {champion}, of the versions {sorted(versions)}")
-    if champion:  # so that the next `register` doesn't promote it again
+    if champion:  # The tag keeps the next `register` from promoting it again.
         client.set_model_version_tag(name, champion, "rolled_back", f"to version {number}")
     if "rolled_back" in versions[number]:
         client.delete_model_version_tag(name, number, "rolled_back")
@@ -102,9 +109,9 @@ def _point(client: Any, name: str, alias: str, number: int) -> None:
         client.delete_registered_model_alias(name, "challenger")
 
 
-def _figures(client: Any, trial: Run, number: int, measure: Callable[[str], Metrics]) -> Metrics:
-    entry = client.get_model_version(trial.name, number)
-    if any(entry.tags.get(name) != trial.origin[name] for name in COMPARABLE):
-        return measure(f"models:/{trial.name}/{number}")
+def _validation_metrics(client: Any, run: Run, number: int, measure: Callable[[str], Metrics]) -> Metrics:
+    entry = client.get_model_version(run.name, number)
+    if any(entry.tags.get(name) != run.origin[name] for name in COMPARABLE_TAGS):
+        return measure(f"models:/{run.name}/{number}")
     metrics = client.get_run(entry.run_id).data.metrics
     return {name.removeprefix("val/"): value for name, value in metrics.items() if name.startswith("val/")}

@@ -1,4 +1,4 @@
-"""A copy of what a local MLflow database registers, from which a lost one is rebuilt. A server has its own backups."""
+"""A backup of what a local MLflow database registers, from which a lost one is rebuilt. A server has its own."""
 
 import json
 import shutil
@@ -14,12 +14,16 @@ from popout.structures.saving import write_atomically
 from popout.tracking.run import Run
 
 VERSION = 1
-TRIAL_FILE, VERSIONS_FILE = "trial.json", "versions.json"
+RUN_FILE, VERSIONS_FILE = "trial.json", "versions.json"
+METRICS_KEY = "figures"  # The key in RUN_FILE that holds `Run.metrics`.
+KEY_TAG = "trial"  # The tag of a run and of its version that holds `Run.key`.
 
 
 @dataclass(frozen=True)
-class Kept:
-    trial: Run
+class StoredVersion:
+    """One registered version in the backup: its run, the folders of its model and report, its tags and its aliases."""
+
+    run: Run
     model: Path
     report: Path
     tags: dict[str, str]
@@ -27,24 +31,32 @@ class Kept:
 
 
 def database_file(uri: str) -> Path | None:
+    """Return the file that a SQLite tracking URI names, or None for any other kind of URI."""
     return Path(make_url(uri).database or "").resolve() if uri.startswith("sqlite:///") else None
 
 
 class History:
-    """In `mlflow.history` beside `mlflow.db`: a folder for each registered name, and in it one for each trial."""
+    """The backup of the registry at a tracking URI. It stays empty unless that is a SQLite file.
+
+    It lies in `mlflow.history` beside `mlflow.db`, with a folder for each registered name, and in that one for each
+    run.
+    """
 
     def __init__(self, uri: str) -> None:
         database = database_file(uri)
         self._folder = database and database.with_suffix(".history")
 
-    def keep(self, trial: Run, key: str, model: Path, report: Path) -> None:
-        if self._folder and not (folder := self._folder / trial.name / key).joinpath(TRIAL_FILE).exists():
+    def save_run(self, run: Run, key: str, model: Path, report: Path) -> None:
+        """Copy a run with its `model` and `report` folders, unless one with this `key` is there already."""
+        if self._folder and not (folder := self._folder / run.name / key).joinpath(RUN_FILE).exists():
             for name, source in (("model", model), ("report", report)):
                 shutil.copytree(source, folder / name, copy_function=shutil.copyfile, dirs_exist_ok=True)
-            _write(folder / TRIAL_FILE, asdict(trial))
+            fields = asdict(run)
+            fields[METRICS_KEY] = fields.pop("metrics")
+            _write(folder / RUN_FILE, fields)
 
-    def note(self, client: Any, name: str) -> None:
-        """The versions' order, tags and aliases, as they are now."""
+    def save_versions(self, client: Any, name: str) -> None:
+        """Record the present order, tags and aliases of the versions of `name`."""
         if self._folder:
             aliases = client.get_registered_model(name).aliases
             entries = sorted(client.search_model_versions(f"name = '{name}'"), key=lambda entry: int(entry.version))
@@ -58,14 +70,18 @@ class History:
             _write(self._folder / name / VERSIONS_FILE, versions)
 
     def names(self) -> list[str]:
+        """Return the registered names that the backup has."""
         return sorted(file.parent.name for file in self._folder.glob(f"*/{VERSIONS_FILE}")) if self._folder else []
 
-    def versions(self, name: str) -> Iterator[Kept]:
+    def versions(self, name: str) -> Iterator[StoredVersion]:
+        """Yield the versions of `name` that the backup has, oldest first."""
         assert self._folder
         for version in _read(self._folder / name / VERSIONS_FILE):
-            folder = self._folder / name / version["tags"].get("trial", "none")
-            if (folder / TRIAL_FILE).exists():
-                yield Kept(Run(**_read(folder / TRIAL_FILE)), folder / "model", folder / "report", **version)
+            folder = self._folder / name / version["tags"].get(KEY_TAG, "none")
+            if (folder / RUN_FILE).exists():
+                fields = _read(folder / RUN_FILE)
+                fields["metrics"] = fields.pop(METRICS_KEY)
+                yield StoredVersion(Run(**fields), folder / "model", folder / "report", **version)
 
 
 def _write(file: Path, content: object) -> None:
