@@ -14,7 +14,7 @@ from popout.config import DiscoveryConfig
 from popout.io.tensors import save_tensors
 from popout.modeling.clustering import cluster
 from popout.modeling.projection import dequantise, quantise
-from popout.store.image_index import ImageIndex
+from popout.store.image_index import ImageIndex, import_faiss
 
 PROTOTYPES_FILE = "corpus.safetensors"
 EMBEDDING_RANGE = 0.4  # The entries of a unit embedding lie within this of zero.
@@ -43,8 +43,7 @@ class Corpus:
     @classmethod
     def build(cls, entries: Iterable[CorpusEntry], max_count: int) -> "Corpus":
         """Build a corpus in one pass over `entries`, of which there are from 1 to `max_count`."""
-        import faiss
-
+        faiss = import_faiss()
         for number, entry in enumerate(entries):
             if not number:
                 size, quantiser = len(entry.embedding), faiss.ScalarQuantizer.QT_8bit_uniform

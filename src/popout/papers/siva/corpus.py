@@ -11,7 +11,7 @@ from PIL import Image
 from popout.config import PaperConfig
 from popout.errors import InputError
 from popout.papers.siva.descriptors import signature
-from popout.store.image_index import ImageIndex
+from popout.store.image_index import ImageIndex, import_faiss
 
 IMAGES_FILE, ENDS_FILE = "corpus.jpegs", "corpus.npy"
 LEAST_SIDE = 80  # so that the coarsest scale still holds a whole patch
@@ -24,8 +24,7 @@ def working_copy(image: Image.Image, config: PaperConfig) -> Image.Image:
 
 def write_pixel_corpus(images: Iterable[Image.Image], folder: Path, config: PaperConfig) -> int:
     """Returns their number."""
-    import faiss
-
+    faiss = import_faiss()
     index, ends = None, [0]
     with (folder / IMAGES_FILE).open("wb") as file:
         for small in (working_copy(image, config) for image in images):
