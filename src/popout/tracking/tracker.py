@@ -50,13 +50,13 @@ class Tracker:
         `model` is the model's folder, and must be named "model". `report` is a folder of pictures and tables. See
         `decide` for `measure`.
         """
-        self._rebuild()
+        self.restore()
         self.history.save_run(run, run.key(Manifest.read(model).fingerprint), model, report)
         outcome = decide(self.client, run, self._version(run, model, report, self.parent), measure)
         self.history.save_versions(self.client, run.name)
         return outcome
 
-    def _rebuild(self) -> None:
+    def restore(self) -> None:
         """Bring back each name that the history has and the registry lacks, in order and with its aliases."""
         for name in self.history.names():
             found = self.client.search_registered_models(f"name = '{name}'")
