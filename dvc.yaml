@@ -98,13 +98,13 @@ stages:
 
   baseline:
     cmd: ${run}.baseline
-    params: [evaluate.exemplars, evaluate.sets, evaluate.max_images]
+    params: [evaluate.exemplars, evaluate.sets, evaluate.max_images, evaluate.synonyms]
     deps: [data/dataset.json, pipelines/baseline.py, pipelines/measuring.py, pipelines/settings.py, pipelines/stage.py, src/popout]
     outs: [data/baseline.json]
 
   evaluate:
     cmd: ${run}.evaluate
-    params: [evaluate]
+    params: [method, start, evaluate]
     deps: [data/dataset.json, data/model, data/baseline.json, "${evaluate.benchmarks}", data/discovery, data/association, data/background, data/networks, pipelines/evaluate.py, pipelines/measuring.py, pipelines/settings.py, pipelines/stage.py, src/popout]
     outs: [data/report, data/plots]
     metrics: [metrics/model.json: {cache: false}]

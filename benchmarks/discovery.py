@@ -14,7 +14,7 @@ from pipelines.stage import CACHE
 from popout.backbones.precision import choose_device
 from popout.config import DINOV2, ModelConfig
 from popout.data.ingest import ingest_plain
-from popout.evaluation.evaluator import Discovery
+from popout.evaluation.evaluator import DiscoveryAccumulator
 from popout.inference.bottom_up.background_model import BackgroundModel
 from popout.inference.bottom_up.discovery import Discoverer
 from popout.inference.views import PatchScene
@@ -67,14 +67,14 @@ def main(folder: Path) -> None:
             CorpusFeatures(dict(images[:size]), encoder, WORKSPACE / CACHE / "benchmark", print_error), config
         )
         rows[f"Both, with a corpus of {len(half.corpus):,}"] = (half, "nms")
-    outcomes = {name: Discovery() for name in rows}
+    outcomes = {name: DiscoveryAccumulator() for name in rows}
     for record in dataset.labelled("val"):
         scene = PatchScene(read_image(record.path), encoder)
         for name, (half, sampling) in rows.items():
             outcomes[name].add(half.discover(scene, 10, 0, sampling), record, None)
     print("| Saliency from |", " | ".join(SHOWN), "|\n" + "|---" * (1 + len(SHOWN)) + "|")
     for name, outcome in outcomes.items():
-        print(f"| {name} |", " | ".join(str(outcome.figures()[figure]) for figure in SHOWN), "|")
+        print(f"| {name} |", " | ".join(str(outcome.metrics()[figure]) for figure in SHOWN), "|")
 
 
 if __name__ == "__main__":

@@ -24,10 +24,12 @@ from pipelines.workspace import CHECKOUT
 from popout.config import PaperConfig
 from popout.data.dataset import Dataset, Record
 from popout.data.ingest import ingest_plain
-from popout.evaluation.evaluator import Search, mean_figures, percent, truth
+from popout.data.masks import read_mask
+from popout.evaluation.evaluator import ConceptAccumulator, mean_metrics, percent, truth
+from popout.evaluation.markdown import metrics_table
 from popout.evaluation.metrics import RankingAccumulator
 from popout.evaluation.protocol import ExemplarSet, cropped, draw_sets, some_images
-from popout.evaluation.tables import common_classes, markdown, without_small
+from popout.evaluation.tables import common_classes, without_small
 from popout.io.exemplars import read_concept
 from popout.io.images import read_image
 from popout.io.progress import track
@@ -93,7 +95,7 @@ def identification(names: Sequence[str], sets: list[ExemplarSet], queries: list[
         rows.append(
             (name, percent(figures | {f"{sets[SETS * i].label} AP": row.tolist() for i, row in enumerate(right)}))
         )
-    return markdown(rows)
+    return metrics_table(rows)
 
 
 def search(sets: list[ExemplarSet], images: list[Record], mask_classes: list[str]) -> str:
@@ -101,10 +103,10 @@ def search(sets: list[ExemplarSet], images: list[Record], mask_classes: list[str
     rows, random = [], np.random.default_rng(0)
     for name in ("chance", *UNIFIED):
         finder, network = searcher(UNIFIED[0] if name == "chance" else name)
-        right = [Search(asked, concept(asked, network)) for asked in sets]
-        wrong = [Search(one.asked, one.concept) for one in right]
+        right = [ConceptAccumulator(asked, concept(asked, network)) for asked in sets]
+        wrong = [ConceptAccumulator(one.exemplars, one.concept) for one in right]
         for record in track(images, name):
-            scene, mask = Scene(read_image(record.path)), np.asarray(Image.open(record.mask or ""))
+            scene, mask = Scene(read_image(record.path)), read_mask(record.mask or "")
             centre = (record.width / 2, record.height / 2)
             guess = Result(0, centre, Boxes.of([], []), scene.raster, lambda w, h: np.zeros((h, w)))
             found = [
@@ -120,10 +122,10 @@ def search(sets: list[ExemplarSet], images: list[Record], mask_classes: list[str
         figures: dict[str, float] = {}
         for prefix, searches in (("", right), ("wrong ", wrong)):
             present = percent({"eer_present": [one.pixels_present.equal_error_precision() for one in searches]})
-            kept = {k: v for k, v in mean_figures(searches).items() if k in ("eer", "location_map")}
+            kept = {k: v for k, v in mean_metrics(searches).items() if k in ("eer", "location_map")}
             figures |= {prefix + k: v for k, v in (kept | present).items()}
         rows.append((name, figures))
-    return markdown(rows)
+    return metrics_table(rows)
 
 
 def main(seen: Dataset, unseen: Dataset) -> None:

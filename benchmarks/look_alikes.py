@@ -13,8 +13,8 @@ from pathlib import Path
 import popout
 from popout.data.ingest import ingest_plain
 from popout.evaluation.evaluator import percent, truth
+from popout.evaluation.markdown import metrics_table
 from popout.evaluation.protocol import draw_sets, some_images
-from popout.evaluation.tables import markdown
 from popout.inference.top_down.search import Searcher
 
 PAIRS = (("cow", "horse"), ("cat", "dog"), ("bicycle", "motorbike"), ("chair", "sofa"))
@@ -43,7 +43,7 @@ def main(pool: Path, searched: Path) -> None:
             for shown, group in product(pair, ("all", " and ".join(pair))):
                 row = rows[f"{group}, {kind}, {like} + {unlike}"]
                 row["found" if shown == ours else "false alarms"] += answers[shown]
-    print(markdown((name, percent(row)) for name, row in sorted(rows.items())))
+    print(metrics_table((name, percent(row)) for name, row in sorted(rows.items())))
 
 
 if __name__ == "__main__":

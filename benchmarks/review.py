@@ -16,8 +16,8 @@ from popout.annotation.corrections import Correction, corrections_to_bytes
 from popout.data.dataset import Record
 from popout.data.ingest import ingest_plain
 from popout.evaluation.evaluator import LOW_THRESHOLD, percent, truth
+from popout.evaluation.markdown import metrics_table
 from popout.evaluation.metrics import HIT, RankingAccumulator
-from popout.evaluation.tables import markdown
 from popout.structures.boxes import Boxes, iou
 
 ANSWERS = 50
@@ -63,7 +63,7 @@ def main(images: Path, examples: Path, labelled: Path, out: Path) -> None:
     popout.annotate(images, out, review=out / "answers.json", threshold=LOW_THRESHOLD)
     unasked = {name: record for name, record in records.items() if name not in {answer.image for answer in answers}}
     runs, parts = {"before": before, "after": read(out)}, {"all images": records, "images with no answer": unasked}
-    print(markdown((f"{part}, {run}", figures(runs[run], parts[part])) for part in parts for run in runs))
+    print(metrics_table((f"{part}, {run}", figures(runs[run], parts[part])) for part in parts for run in runs))
 
 
 if __name__ == "__main__":

@@ -12,14 +12,14 @@ from xml.etree import ElementTree
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from PIL import Image
 
 from popout.data.dataset import Record
 from popout.data.ingest import ingest_plain
-from popout.evaluation.evaluator import Discovery, percent, truth
+from popout.data.masks import read_mask
+from popout.evaluation.evaluator import DiscoveryAccumulator, percent, truth
+from popout.evaluation.markdown import metrics_table
 from popout.evaluation.metrics import HIT, PixelAccumulator
 from popout.evaluation.protocol import some_images
-from popout.evaluation.tables import markdown
 from popout.inference.edges import stretch
 from popout.io.images import read_image
 from popout.io.manifest import Manifest
@@ -48,7 +48,7 @@ def posed(record: Record) -> dict[tuple[str, str], np.ndarray]:
 
 
 def first_boxes(proposer: Proposer, records: list[Record]) -> str:
-    outcomes: dict[str, Discovery] = defaultdict(Discovery)
+    outcomes: dict[str, DiscoveryAccumulator] = defaultdict(DiscoveryAccumulator)
     anything, sides = defaultdict(list), defaultdict(lambda: defaultdict(list))  # type: ignore[var-annotated]
     other = proposer.sampler(read_image(records[-1].path).rgb).saliency
     for record in track(records, "First boxes"):
@@ -67,10 +67,10 @@ def first_boxes(proposer: Proposer, records: list[Record]) -> str:
                     sides[row][side].append((iou(found.boxes.xyxy, true) > HIT).any())
                 anything[row] += outcomes[row].hits["corloc"][-1:] * bool(subset)
         other = own.saliency
-    return markdown(
+    return metrics_table(
         (
             name,
-            {k: v for k, v in outcome.figures().items() if "corloc" in k}
+            {k: v for k, v in outcome.metrics().items() if "corloc" in k}
             | percent({"corloc 6x2": anything[name], "class_corloc 6x2": [np.mean(h) for h in sides[name].values()]}),
         )
         for name, outcome in outcomes.items()
@@ -94,10 +94,7 @@ def pixel_curves(proposer: Proposer, records: list[Record]) -> dict[str, PixelAc
     assert proposer.corpus
     tallies: dict[str, PixelAccumulator] = defaultdict(PixelAccumulator)
     for record in track(records, "Maps"):
-        small, mask = (
-            working_copy(read_image(record.path).rgb, proposer.config),
-            np.asarray(Image.open(record.mask or "")) > 0,
-        )
+        small, mask = working_copy(read_image(record.path).rgb, proposer.config), read_mask(record.mask or "") > 0
         similar, (y, x) = proposer.corpus.similar(small, proposer.config), np.ogrid[-1:1:100j, -1:1:100j]
         maps = {
             name: saliency_map(small, others, proposer.config, proposer.device, within)
@@ -121,9 +118,9 @@ def main(model: Path, voc07: Path, voc12: Path, picture: Path) -> None:
             figures[name] = [np.diff(recall, prepend=0) @ precision]
             plot.plot(recall, precision, label=sampling)
         rows.append((sampling, percent(figures)))
-    print(markdown(rows), end="\n\n", flush=True)
+    print(metrics_table(rows), end="\n\n", flush=True)
     tallies = pixel_curves(proposer, some_images([record for record in masked.records if record.mask], IMAGES))
-    print(markdown((name, percent({"pixel_ap": [tally.average_precision()]})) for name, tally in tallies.items()))
+    print(metrics_table((name, percent({"pixel_ap": [tally.average_precision()]})) for name, tally in tallies.items()))
     for name, tally in tallies.items():
         correct, chosen = tally.on_objects.cumsum(), tally.everywhere.cumsum()
         axes[2].plot(correct / correct[-1], correct / chosen.clip(1), label=name)

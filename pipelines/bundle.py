@@ -8,8 +8,9 @@ from pathlib import Path
 
 import yaml
 
-from pipelines.stage import DATA, METRICS, write_json
+from pipelines.stage import DATA, DATASET, METRICS, write_json
 from pipelines.workspace import CHECKOUT, reproduce
+from popout.data.dataset import Dataset
 from popout.structures.saving import write_atomically
 
 WORKSPACE = CHECKOUT / DATA / "bundle"
@@ -38,7 +39,9 @@ def main(voc: Path, benchmarks: list[Path]) -> None:
     )
     shutil.rmtree(TARGET, ignore_errors=True)
     shutil.copytree(model, TARGET)
-    provenance = {"data": data | {"sha256": registration["data_sha256"]}, "parameters": parameters, "figures": figures}
+    trained = {i.label for record in Dataset.load(WORKSPACE / DATASET).training() for i in record.instances or []}
+    data |= {"sha256": registration["data_sha256"], "class_names": sorted(trained)}
+    provenance = {"data": data, "parameters": parameters, "figures": figures}
     write_json(TARGET / "provenance.json", provenance | {"torch": version("torch")})
     print(f"Bundled the model in {TARGET}")
 

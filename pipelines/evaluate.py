@@ -1,8 +1,8 @@
-"""Measure the model by the papers' protocols, through its public verbs, beside the bundled one; draw some answers."""
+"""Measure the model by the papers' protocols, compare it with the bundled one, and draw some predictions."""
 
 import json
 
-from pipelines.measuring import BASELINE, loss_curves, measure, protocol
+from pipelines.measuring import BASELINE, loss_curves, measure, pretrained_classes, protocol
 from pipelines.settings import Settings
 from pipelines.stage import DATA, DATASET, METRICS, output, run, write_json
 from popout.data.dataset import Dataset
@@ -14,11 +14,13 @@ from popout.model import load
 
 
 def main(settings: Settings) -> None:
+    """Write the metrics, the plots' data, and a report with pictures and each benchmark's tables."""
     own, model, dataset = settings.evaluate, load(DATA / "model"), Dataset.load(DATASET)
-    figures, bundled = measure(model, dataset, settings), json.loads(BASELINE.read_bytes())
+    pretrained = pretrained_classes(settings, settings.method == "fast" and settings.start.weights == "bundled")
+    metrics, bundled = measure(model, dataset, settings, pretrained), json.loads(BASELINE.read_bytes())
     bars = [
         {"split": split, "figure": name, "model": which, "percent": value}
-        for which, measured in (("trained", figures), ("bundled", bundled))
+        for which, measured in (("trained", metrics), ("bundled", bundled))
         for split, values in measured.items()
         for name, value in values.items()
     ]
@@ -26,19 +28,17 @@ def main(settings: Settings) -> None:
     points = [
         {"curve": name, "update": x, "loss": y} for name, curve in loss_curves(settings).items() for x, y in curve
     ]
-    figures |= {f"bundled_{split}": values for split, values in bundled.items()}
-    print(comparison(figures))
+    metrics |= {f"bundled_{split}": values for split, values in bundled.items()}
+    print(comparison(metrics))
     with output("report") as out:
         # MLflow compares only the top folder's files.
         draw_examples(model, protocol(dataset, "val", settings), dataset.corpus(), out)
         for folder in sorted(own.benchmarks.glob("*/")) if model.manifest.top_down else []:
-            figures |= write_tables(
-                model, dataset, ingest_plain(folder), own.synonyms, own.max_images, out / folder.name
-            )
+            metrics |= write_tables(model, dataset, ingest_plain(folder), pretrained, own.max_images, out / folder.name)
     with output("plots") as out:
         write_json(out / "figures.json", bars)
         write_json(out / "losses.json", points)
-    write_json(METRICS / "model.json", figures)
+    write_json(METRICS / "model.json", metrics)
 
 
 if __name__ == "__main__":

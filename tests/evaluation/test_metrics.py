@@ -5,10 +5,10 @@ from popout.evaluation.metrics import PixelAccumulator, RankingAccumulator
 from popout.structures.boxes import Boxes
 
 
-def test_average_precision_and_f1_by_hand():
-    tally = RankingAccumulator([0.9, 0.8, 0.7, 0.6, 0.1], [True, False, False, True, True], possible=4)
-    assert tally.average_precision() == pytest.approx((1 + 3 / 5 + 3 / 5) / 4)
-    assert tally.f1() == pytest.approx(0.5)
+def test_average_precision_and_f1_on_a_worked_example():
+    accumulator = RankingAccumulator([0.9, 0.8, 0.7, 0.6, 0.1], [True, False, False, True, True], possible=4)
+    assert accumulator.average_precision() == pytest.approx((1 + 3 / 5 + 3 / 5) / 4)
+    assert accumulator.f1() == pytest.approx(0.5)
 
 
 def test_ties_earn_nothing():
@@ -16,16 +16,20 @@ def test_ties_earn_nothing():
 
 
 def test_an_object_counts_once_and_a_difficult_one_never():
-    tally, true = RankingAccumulator(), np.array([(0, 0, 10, 10), (20, 0, 30, 10)])
-    tally.add_boxes(Boxes.of([true[0], true[0], true[1], (50, 0, 60, 9)], [4, 3, 2, 1]), true, np.array([False, True]))
-    assert (tally.scores, tally.right, tally.possible) == ([4, 3, 1], [True, False, False], 1)
+    accumulator, true = RankingAccumulator(), np.array([(0, 0, 10, 10), (20, 0, 30, 10)])
+    accumulator.add_boxes(
+        Boxes.of([true[0], true[0], true[1], (50, 0, 60, 9)], [4, 3, 2, 1]), true, np.array([False, True])
+    )
+    assert (accumulator.scores, accumulator.right, accumulator.possible) == ([4, 3, 1], [True, False, False], 1)
 
 
-def test_pixel_measures_against_sorting():
+def test_pixel_metrics_against_sorting():
     random = np.random.default_rng(0)
     mask = random.random((100, 100)) < 0.2
     saliency = 0.7 * random.random((100, 100)) + 0.3 * mask
-    ranked, tally = mask.ravel()[np.argsort(-saliency.ravel())], PixelAccumulator.of(saliency, mask)
-    assert tally.equal_error_precision() == pytest.approx(ranked[: mask.sum()].mean(), abs=2e-3)
-    assert tally.average_precision() == pytest.approx((ranked.cumsum() / np.arange(1, 10_001))[ranked].mean(), abs=2e-3)
-    assert tally.iou() == pytest.approx(((saliency >= 0.5) & mask).sum() / ((saliency >= 0.5) | mask).sum())
+    ranked, accumulator = mask.ravel()[np.argsort(-saliency.ravel())], PixelAccumulator.of(saliency, mask)
+    assert accumulator.equal_error_precision() == pytest.approx(ranked[: mask.sum()].mean(), abs=2e-3)
+    assert accumulator.average_precision() == pytest.approx(
+        (ranked.cumsum() / np.arange(1, 10_001))[ranked].mean(), abs=2e-3
+    )
+    assert accumulator.iou() == pytest.approx(((saliency >= 0.5) & mask).sum() / ((saliency >= 0.5) | mask).sum())

@@ -17,9 +17,9 @@ MIN_AGREEMENT = 0.25  # The least mean IoU between a number's pixels and a class
 
 
 def read_mask(path: str | Path) -> np.ndarray:
-    """Return a mask's class numbers (H, W), in which 0 is background and VOID is ignored."""
+    """Return a mask's class numbers (H, W), in which 0 is background, as a masked array that hides VOID."""
     with Image.open(path, formats=["PNG"]) as mask:
-        return np.asarray(mask)
+        return np.ma.masked_equal(np.asarray(mask), VOID)
 
 
 def attach_masks(records: list[Record], unused: list[str]) -> tuple[list[Record], list[str]]:
@@ -33,7 +33,7 @@ def attach_masks(records: list[Record], unused: list[str]) -> tuple[list[Record]
     for record in records:
         file = _mask_file(Path(record.path)) if record.instances is not None else None
         try:
-            for number, by_class in _overlaps(read_mask(file), record).items() if file else ():
+            for number, by_class in _overlaps(np.ma.getdata(read_mask(file)), record).items() if file else ():
                 overlaps[number].append(by_class)
             attached.append(replace(record, mask=str(file) if file else None))
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:

@@ -1,4 +1,4 @@
-"""Whatever a label file holds, the outcome is sound boxes, a named fault or a clear error."""
+"""Whatever a label file holds, the outcome is valid boxes, or an error that names the file."""
 
 import json
 import tempfile
@@ -57,7 +57,7 @@ def check(files):
         except InputError as error:
             assert folder in str(error)
             return
-        assert all(folder in fault for fault in dataset.errors)
+        assert all(folder in error for error in dataset.errors)
         for x0, y0, x1, y1 in (instance.xyxy for record in dataset.records for instance in record.instances or []):
             assert 0 <= x0 < x1 <= 20 and 0 <= y0 < y1 <= 20
 

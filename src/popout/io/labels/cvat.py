@@ -1,8 +1,10 @@
 """CVAT for images: one XML file with an `<image>` element for each image."""
 
+from itertools import accumulate
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+from popout.io.labels.entry import Box
 from popout.io.labels.names import split_named
 from popout.io.labels.parsed import (
     ImageLabels,
@@ -45,8 +47,9 @@ def _shape(node: Element) -> Shape:
             x, y, radius_x, radius_y = numbers("cx", "cy", "rx", "ry")
             return ellipse(label, x, y, radius_x, radius_y, rotation)
         case "mask":
-            x, y, width, height = numbers("left", "top", "width", "height")
-            return Shape(label, (x, y, x + width, y + height))
+            x, y, width = numbers("left", "top", "width")
+            x0, y0, x1, y1 = _mask_extent(node.attrib["rle"], int(width))
+            return Shape(label, (x + x0, y + y0, x + x1, y + y1))
         case "polygon":
             return Shape(label, enclosing(point.split(",") for point in node.attrib["points"].split(";")))
         case "cuboid":
@@ -56,3 +59,12 @@ def _shape(node: Element) -> Shape:
             visible = [point for point in node.findall("points") if point.get("outside") != "1"]
             return Shape(label, enclosing(point.attrib["points"].split(",") for point in visible))
     raise NoAreaError(f"<{node.tag}>", label)
+
+
+def _mask_extent(rle: str, width: int) -> Box:
+    """Return the box around a mask, whose runs go along rows of `width` pixels and start with background."""
+    ends, corners = list(accumulate(map(int, rle.split(",")))), []
+    for start, end in (run for run in zip(ends[::2], ends[1::2], strict=False) if run[0] < run[1]):
+        (top, left), (bottom, right) = divmod(start, width), divmod(end - 1, width)
+        corners += [(left, top), (right + 1, bottom + 1)] if top == bottom else [(0, top), (width, bottom + 1)]
+    return enclosing(corners)

@@ -54,10 +54,11 @@ UNREAD_FORMATS = [
     ("Label Studio CSV", (".csv", ".tsv"), r"original_width"),
     ("Open Images CSV", (".csv",), r"ImageID.*XMin"),
     ("CSV with boxes in an unknown layout", (".csv", ".tsv"), r"(?i)\A.*\b(?:x_?min|bbox\w*|x_?cent(?:er|re)|x1.y1)\b"),
+    ("CSV with boxes in an unknown layout", (".csv", ".tsv"), r"(?i)\b(?:x\W+y|left\W+top)\W+w(?:idth)?\W+h"),
     ("KITTI", (".txt",), r"\A[A-Za-z]\S*(?: -?[\d.]+){14}"),
     ("MOT or VisDrone", (".txt",), r"\A\d+(?:, ?-?[\d.]+){7,9},?\s*(?:\n|\Z)"),
-    ("ICDAR", (".txt",), r'\A(?:\d+[ ,]+){4,9}"'),
-    ("WIDER FACE", (".txt",), r"\A\S+\.jpg\s+\d+\s+\d+ \d+ \d+ \d+"),
+    ("ICDAR", (".txt",), r'\A(?:[\d.]+[ ,]+){4,9}"'),
+    ("WIDER FACE", (".txt",), r"\A\S+\.\w+\s+\d+(?:\s+[\d.]+){4}"),
 ]
 LABEL_SUFFIXES = {*FORMATS.values(), *UNREAD_SUFFIXES, *JSON_SUFFIXES, ".tsv", ".names", ".yaml", ".yml", ".zip"}
 # Words that show that a file which can't be parsed was meant to hold labels.

@@ -95,7 +95,11 @@ def parse_files(root: Path, files: list[Path], format: str, class_lists: ClassLi
         is_own = index.has_name(file.stem) or (has_place(file) and not split_named(file.stem) and not file_start(file))
         if is_own and suffix == ".txt" and suffix in formats:
             add(file, Detected(formats[suffix]))
-        elif is_own and suffix == ".txt" and PIXEL_ROW.match(file_start(file)[:1000]):
+        elif (
+            suffix == ".txt"
+            and index.has_name(file.stem.removeprefix("gt_"))
+            and PIXEL_ROW.match(file_start(file)[:1000])
+        ):
             result.unread[file] = "text with boxes in an unknown layout"
         elif suffix == ".txt":
             result.other_texts.append(file)
@@ -106,6 +110,7 @@ def parse_files(root: Path, files: list[Path], format: str, class_lists: ClassLi
 
 def _without_other_coco_tasks(files: list[Path]) -> list[Path]:
     """Drop the files of keypoints, captions and so on that COCO's own download has beside `instances_*.json`."""
-    folders = {file.parent for file in files if file.match("instances*.json")}
-    tasks = ("person_keypoints_", "captions_", "panoptic_", "stuff_")
-    return [file for file in files if file.parent not in folders or not file.name.startswith(tasks)]
+    tasks = ("person_keypoints", "captions", "panoptic", "stuff", "image_info", "labels")
+    instances = [file for file in files if file.match("instances_*.json")]
+    others = {file.with_name(file.name.replace("instances", task, 1)) for file in instances for task in tasks}
+    return [file for file in files if file not in others]

@@ -60,7 +60,7 @@ def listed_splits(
                 members[split] |= found
     for file in _split_lists([file for file in texts if file not in named_by_yaml]):
         if (found := _list_members(file, index)) or "ImageSets" in file.relative_to(root).parts:
-            members[str(split_named(file.stem))] |= found
+            members[str(split_and_rest(file.stem)[0])] |= found
     return dict(members)
 
 
@@ -96,7 +96,8 @@ def _yaml_paths(class_list: ClassList, root: Path) -> Iterator[tuple[str, Path]]
 
 def _split_lists(texts: list[Path]) -> list[Path]:
     """Choose the lists that count. VOC's other tasks have lists of their own, and `trainval` repeats two lists."""
-    lists = {file for file in texts if split_named(file.stem)}
+    plain = {file.parent for file in texts if split_named(file.stem)}  # Beside `val.txt`, `cat_val.txt` is a class's.
+    lists = {f for f in texts if (split_named(f.stem) if f.parent in plain else split_and_rest(f.stem)[0])}
     with_main = {file.parent.parent for file in lists if file.parent.name == "Main"}
     with_train = {file.parent for file in lists if folded(file.stem) == "train"}
     return [

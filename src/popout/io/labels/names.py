@@ -19,6 +19,7 @@ GENERIC_WORDS = {
     *("data", "dataset", "set", "split", "list", "cfg", "config", "coco", "voc", "yolo", "json", "txt", "xml", "xmls"),
     *("autosplit", "files"),
 }
+RUN_TOGETHER = re.compile(rf"\A({'|'.join(SPLIT_WORDS)})(?:set|data|images)\Z")  # As in "testset".
 
 
 def folded(text: str) -> str:
@@ -40,7 +41,7 @@ def split_and_rest(name: str) -> tuple[str | None, str]:
     """
     spaced = folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
     joined = re.sub(r"(?<=test)[\W_](?=dev)|(?<=h[oe]ld)[\W_](?=out)", "", spaced)
-    words = re.findall(r"[^\W\d_]+", re.sub(rf"\b({'|'.join(SPLIT_WORDS)})(?=(?:set|data|images)\b)", r"\1 ", joined))
+    words = [RUN_TOGETHER.sub(r"\1", word) for word in re.findall(r"[^\W\d_]+", joined)]
     splits = [SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS]
     rest = [word for word in words if word not in SPLIT_WORDS and word not in GENERIC_WORDS]
     return splits[0] if len(splits) == 1 else None, "_".join(rest)

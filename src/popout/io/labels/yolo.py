@@ -75,7 +75,7 @@ def _shape(label: str, values: list[float], keypoint_values: int | None, tracked
             return box
         if len(extra) % 2:
             raise ValueError("this may be a pose or a polygon with a confidence; for poses, give `kpt_shape`")
-    if len(extra) == 2 and extra[1] == 1 and min(box.xyxy) > -0.01 and max(box.xyxy) < 1.01:
+    if len(extra) == 2 and {0, 1} & set(extra) and min(box.xyxy) > -0.01 and max(box.xyxy) < 1.01:
         raise ValueError("this may be a triangle, or a box with a confidence and a track; remove those two columns")
     has_track = values[-1] > 1 and values[-1].is_integer()
     corners = values[: len(values) - (1 if len(values) % 2 else 2 * has_track)]

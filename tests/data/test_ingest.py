@@ -1,3 +1,5 @@
+"""From a folder to a stored data set."""
+
 import json
 
 import numpy as np
@@ -5,19 +7,19 @@ import pytest
 from PIL import Image
 
 from popout import InputError
+from popout.data.dataset import Dataset
 from popout.data.ingest import Splitting, ingest
-
-BOX = (10, 20, 60, 70)  # in a 100 x 80 image
+from popout.io.labels.entry import Instance
+from tests.label_files import BOX, IMAGE, voc, voc_object
+from tests.label_files import write as write_all
 
 
 def image(path):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.random.default_rng(list(path.name.encode())).integers(0, 255, (80, 100, 3), np.uint8)).save(path)
+    write_all(path.parent, {path.name: IMAGE})
 
 
 def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(text.encode())
+    write_all(path.parent, {path.name: text})
 
 
 def read(folder, val_share=0.2, keep_splits=True, held_out=()):
@@ -37,17 +39,11 @@ def folder(tmp_path):
     return tmp_path / "set"
 
 
-def voc_object(corners, more=""):
-    box = "".join(
-        f"<{tag}>{value}</{tag}>" for tag, value in zip(("xmin", "ymin", "xmax", "ymax"), corners, strict=True)
-    )
-    return f"<object><name> a &amp; b </name>{more}<bndbox>{box}</bndbox></object>"
-
-
 def test_voc(folder):
     part = "<part><name>head</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox></part>"
     files = {
-        "a": "<filename>stale</filename><size><width>0</width></size>" + voc_object((11, 21.0, 60, 70), part),
+        "a": "<filename>stale</filename><size><width>0</width></size>"
+        + voc_object((11, 21.0, 60, 70), part, " a &amp; b "),
         "b": voc_object((0, 0, 100, 80), "<difficult>1</difficult>")
         + voc_object((5, 5, 5, 5))
         + voc_object((5, 5, 500, 50)),
@@ -62,7 +58,7 @@ def test_voc(folder):
     objects, dataset = read(folder)
     assert objects == {
         "a.jpg": [("a & b", BOX, False)],
-        "b.jpg": [("a & b", (0, 0, 100, 80), True)],
+        "b.jpg": [("cat", (0, 0, 100, 80), True)],
         "empty.jpg": [],
         "bare.jpg": None,
     }
@@ -148,3 +144,29 @@ def test_masks_beside_a_coco_set_are_not_images(folder):
         json.dumps({"images": [{"id": 1, "file_name": "a.jpg"}], "annotations": [], "categories": []}),
     )
     assert read(folder)[0] == {"a.jpg": [], "b.png": None, "c.png": None}
+
+
+def test_mask_numbers_are_those_of_the_whole_set_that_a_subset_came_from(folder):
+    mask = np.zeros((80, 100), np.uint8)
+    mask[18:72, 8:62], mask[20:70, 10:60], mask[30:50, 20:40], mask[:9, 80:] = 255, 13, 15, 2
+    objects = voc_object(name="horse") + voc_object((21, 31, 40, 50), name="person")
+    write_all(folder, {"JPEGImages/a.jpg": IMAGE, "Annotations/a.xml": voc(objects), "SegmentationClass/a.png": b""})
+    Image.fromarray(mask).save(folder / "SegmentationClass/a.png")
+    names = read(folder)[1].mask_classes
+    assert {number: name for number, name in enumerate(names, 1) if name} == {13: "horse", 15: "person"}
+
+
+def test_a_mask_in_colour_is_reported_and_not_used(folder):
+    write_all(folder, {"JPEGImages/a.jpg": IMAGE, "Annotations/a.xml": voc(), "SegmentationClass/a.png": IMAGE})
+    dataset, report = ingest("test", folder, "auto", None, Splitting(), [])
+    assert [record.mask for record in dataset.records] == [None] and "grey or palette" in report.unused_masks[0]
+
+
+def test_a_data_set_of_version_1_opens_and_is_saved_unchanged(tmp_path):
+    record = {"path": "a.jpg", "key": "1", "pixels": "2", "width": 100, "height": 80, "split": "val", "mask": None}
+    record["instances"] = [{"label": "cat", "xyxy": list(BOX), "difficult": False}]
+    stored = {"version": 1, "name": "x", "records": [record], "faults": ["b"], "mask_classes": ["cat"], "held_out": []}
+    dataset = Dataset.load(write_all(tmp_path, {"old.json": stored}) / "old.json")
+    assert dataset.labelled("val")[0].instances == [Instance("cat", BOX)] and dataset.errors == ["b"]
+    dataset.save(tmp_path / "new.json")
+    assert json.loads((tmp_path / "new.json").read_bytes()) == stored
