@@ -108,6 +108,16 @@ def test_each_class_list_names_the_labels_that_it_lies_with(tmp_path):
     assert labels.class_numbers == {"cat": 0, "dog": 1, "cow": 2, "rug": 3}
 
 
+def test_a_bad_first_row_does_not_hide_a_table_without_a_header(tmp_path):
+    boxes, errors = read(tmp_path, {"all.csv": "a.jpg,n/a,2,3,4,cat\na.jpg,1.0E+01,20,60,70,cat"})
+    assert boxes == [BOX] and "line 1" in errors
+
+
+def test_accents_make_one_class_however_they_are_encoded(tmp_path):
+    files = {"a.jpg": IMAGE, "a.xml": voc(voc_object(name="e\u0301") + voc_object(name="\xe9"))}
+    assert [i.label for i in read_labels(write(tmp_path, files)).entries[0].instances] == ["\xe9"] * 2
+
+
 def test_class_lists_that_disagree_are_refused(tmp_path):
     with pytest.raises(InputError, match="number the classes differently"):
         read(tmp_path, {"classes.txt": "cat\ndog", "data.yaml": "names: [dog, cat]", "a.txt": YOLO})

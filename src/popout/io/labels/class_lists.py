@@ -11,7 +11,7 @@ import yaml
 
 from popout.errors import InputError
 from popout.io.labels.names import distinctive, split_named
-from popout.io.labels.parsed import MALFORMED
+from popout.io.labels.parsed import MALFORMED, class_name
 from popout.io.labels.text import read_text
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -109,14 +109,14 @@ def _read(file: Path) -> ClassList | None:
         if file.name.lower() == "labelmap.txt":  # CVAT writes name:colour::, after a comment and the background.
             lines = [line.split(":")[0] for line in lines if not line.startswith(("#", "background:"))]
         lines = [line for line in lines if line not in ("__ignore__", "_background_")]  # LabelMe's lists have these.
-        return ClassList(file, _renumbered({number: name for number, name in enumerate(lines) if name}, file))
+        return ClassList(file, _renumbered({i: class_name(name) for i, name in enumerate(lines) if name}, file))
     try:
         settings = yaml.load(text, yaml.BaseLoader)  # This keeps every value as text, such as a class called `no`.
         if not isinstance(settings, dict) or not ("names" in settings or isinstance(settings.get("train"), str | list)):
             return None
         given = settings.get("names", [])
         numbered = enumerate(given) if isinstance(given, list) else given.items()
-        names = {int(number): name.strip() for number, name in numbered if name.strip()}
+        names = {int(number): class_name(name) for number, name in numbered if name.strip()}
         count, dimensions = map(int, settings.get("kpt_shape") or (0, 0))
         return ClassList(file, names, settings, count * dimensions or None)
     except (yaml.YAMLError, *MALFORMED) as error:
@@ -127,7 +127,7 @@ def _renumbered(names: dict[int, str], file: Path) -> dict[int, str]:
     """Take the numbers from Label Studio's notes.json, since its classes.txt hides gaps in a project's own numbers."""
     try:
         categories = json.loads(file.with_name("notes.json").read_bytes())["categories"]
-        noted = {int(category["id"]): category["name"].strip() for category in categories}
+        noted = {int(category["id"]): class_name(category["name"]) for category in categories}
     except (OSError, *MALFORMED):
         return names
     return noted if list(noted.values()) == list(names.values()) else names

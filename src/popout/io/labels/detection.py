@@ -17,7 +17,14 @@ from popout.io.labels.cvat import parse_cvat
 from popout.io.labels.label_studio import minimal_regions, parse_label_studio
 from popout.io.labels.labelme import parse_labelme
 from popout.io.labels.parsed import MALFORMED, LabelFile, reason
-from popout.io.labels.tables import column_names, parse_box_table, parse_class_table, starts_box_table
+from popout.io.labels.tables import (
+    column_names,
+    is_box_header,
+    is_box_row,
+    names_image,
+    parse_box_table,
+    parse_class_table,
+)
 from popout.io.labels.text import read_table, read_text
 from popout.io.labels.voc import parse_voc
 from popout.io.labels.yolo import DOTA_ROW, KERAS_ROW, parse_dota, parse_keras, parse_yolo
@@ -54,7 +61,7 @@ UNREAD_FORMATS = [
     ("Label Studio CSV", (".csv", ".tsv"), r"original_width"),
     ("Open Images CSV", (".csv",), r"ImageID.*XMin"),
     ("CSV with boxes in an unknown layout", (".csv", ".tsv"), r"(?i)\A.*\b(?:x_?min|bbox\w*|x_?cent(?:er|re)|x1.y1)\b"),
-    ("CSV with boxes in an unknown layout", (".csv", ".tsv"), r"(?i)\b(?:x\W+y|left\W+top)\W+w(?:idth)?\W+h"),
+    ("CSV with boxes in an unknown layout", (".csv", ".tsv"), r"(?i)\b(?:x\W+y|left\W+top)\W+(?:w|right)"),
     ("KITTI", (".txt",), r"\A[A-Za-z]\S*(?: -?[\d.]+){14}"),
     ("MOT or VisDrone", (".txt",), r"\A\d+(?:, ?-?[\d.]+){7,9},?\s*(?:\n|\Z)"),
     ("ICDAR", (".txt",), r'\A(?:[\d.]+[ ,]+){4,9}"'),
@@ -188,11 +195,16 @@ def _xml(file: Path) -> Detected:
 
 
 def _table(file: Path) -> Detected:
-    if rows := read_table(file, starts_box_table):
-        return Detected("csv", rows)
     if file.name.lower() == "_classes.csv":
-        rows = read_table(file, lambda cells: len(cells) > 1 and column_names(cells)[0] == "filename")
-    return Detected("classification", rows) if rows else Detected()
+        rows = read_table(file, lambda cells: len(cells) > 1 and "filename" in column_names(cells))
+        return Detected("classification", rows) if rows else Detected()
+    if rows := read_table(file, is_box_header):
+        return Detected("csv", rows)
+    rows = read_table(file, lambda cells: len(cells) >= 6 and (names_image(cells) or all(cells[:6])))
+    if not any(is_box_row(cells) for _, cells in rows):
+        return Detected()
+    # Under any other header, the four numbers need not be corners.
+    return Detected("csv", rows) if names_image(rows[0][1]) else Detected(unread="CSV with boxes in an unknown layout")
 
 
 def _text_format(start: str) -> str | None:

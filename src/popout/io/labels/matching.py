@@ -139,7 +139,7 @@ def _without_hash(name: str) -> Iterator[str]:
 
 
 def _plain(file_name: str) -> str:
-    return folded(file_name).replace(" ", "_")  # Label Studio stores uploads with underscores for spaces.
+    return re.sub(r"\s", "_", folded(file_name))  # Label Studio stores uploads with underscores for spaces.
 
 
 def _key(name: str) -> Key:

@@ -1,6 +1,7 @@
 """What a label file says, before it is matched with images, and the geometry that turns shapes into boxes."""
 
 import math
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -73,10 +74,10 @@ def reason(error: Exception) -> str:
 
 
 def class_name(value: Any) -> str:
-    """Return a class's name as text without surrounding spaces, and refuse an empty one."""
+    """Return a class's name without surrounding spaces and with composed accents, and refuse an empty one."""
     if not isinstance(value, str | int | float) or not str(value).strip():
         raise ValueError("the class has no name")
-    return str(value).strip()
+    return unicodedata.normalize("NFC", str(value).strip())
 
 
 def stated_size(width: Any, height: Any) -> tuple[float, float] | None:

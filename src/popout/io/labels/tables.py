@@ -8,6 +8,7 @@ from popout.io.labels.parsed import ImageLabels, LabelFile, Shape, class_name, s
 from popout.io.labels.text import Row
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
+NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 HEADERLESS = ["filename", *CORNERS, "class"]
 ALIASES = {
     **dict.fromkeys(["image", "imagename", "imagepath", "file", "path"], "filename"),
@@ -22,12 +23,20 @@ def column_names(header: list[str]) -> list[str]:
     return [name if ALIASES.get(name) in plain else ALIASES.get(name, name) for name in plain]
 
 
-def starts_box_table(cells: list[str]) -> bool:
-    """Tell whether a row is the header of a table of boxes, or the first box of one that has no header."""
-    if len(cells) >= 6 and PurePosixPath(cells[0]).suffix.lower() in SUFFIXES and not any(cells[6:]):
-        numeric = [bool(re.fullmatch(r"-?[\d.,]+", cell)) for cell in cells[1:6]]
-        return numeric == [True] * 4 + [False] or not any(cells[1:])
+def is_box_header(cells: list[str]) -> bool:
+    """Tell whether a row names the columns of a table of boxes."""
     return set(HEADERLESS) <= set(column_names(cells))
+
+
+def names_image(cells: list[str]) -> bool:
+    """Tell whether a row starts with an image's name."""
+    return PurePosixPath(cells[0]).suffix.lower() in SUFFIXES
+
+
+def is_box_row(cells: list[str]) -> bool:
+    """Tell whether a row has an image, four numbers and a class, and nothing else."""
+    numeric = [bool(NUMBER.fullmatch(cell)) for cell in cells[1:6]]
+    return names_image(cells) and numeric == [True] * 4 + [False] and not any(cells[6:])
 
 
 def parse_box_table(file: Path, rows: list[Row]) -> LabelFile:
@@ -53,11 +62,16 @@ def parse_box_table(file: Path, rows: list[Row]) -> LabelFile:
 
 def parse_class_table(file: Path, rows: list[Row]) -> LabelFile:
     """Parse Roboflow's `_classes.csv`, which has a column of 0 and 1 for each class. Each image is one class's crop."""
-    (_, (_, *classes)), images = rows[0], []
-    for line, (name, *flags) in rows[1:]:
-        images.append(image := ImageLabels(file, name, labelled=False))
+    header, images = rows[0][1], []
+    name_column = header[column_names(header).index("filename")]
+    table = {line: dict(zip(header, cells, strict=False)) for line, cells in rows if cells != header}
+    classes = [
+        label for label in header if label and any(NUMBER.fullmatch(row.get(label, "")) for row in table.values())
+    ]
+    for line, row in table.items():
+        images.append(image := ImageLabels(file, name := row.get(name_column, ""), labelled=False))
         with image.row(f"line {line}"):
-            shown = [label for label, flag in zip(classes, flags, strict=False) if label and float(flag or 0)]
+            shown = [class_name(label) for label in classes if _number(row.get(label) or "0")]
             if len(shown) > 1:
                 raise ValueError(f"{name} has {len(shown)} classes, so it is no crop of one object")
             image.image_class = shown[0] if shown and shown != ["Unlabeled"] else None

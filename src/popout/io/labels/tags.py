@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from popout.errors import InputError
 from popout.io.labels.names import folded
+from popout.io.labels.parsed import class_name
 from popout.io.labels.text import read_table
 
 IMAGE_COLUMN, LABEL_COLUMN = re.compile(r"images?|file[ _]?name"), re.compile(r"(?:label|tag)s?[ _]?\d*")
@@ -62,7 +63,7 @@ def _rows(file: Path) -> list[tuple[int, str, list[str]]]:
             raise InputError(f"{file}, line {line}, has more cells than the header; give one row a tag")
         cells = cells + [""] * width
         labels = (label.strip() for i in label_columns for label in re.split(r"[;|\n]", cells[i]))
-        rows.append((line, cells[image_column], [" ".join(label.split()) for label in labels if label]))
+        rows.append((line, cells[image_column], [class_name(" ".join(label.split())) for label in labels if label]))
     return rows
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from popout.io.labels.parsed import ImageLabels, LabelFile, Shape, rectangle, stated_size
+from popout.io.labels.parsed import ImageLabels, LabelFile, Shape, class_name, rectangle, stated_size
 
 
 def parse_voc(file: Path, root: Element) -> LabelFile:
@@ -27,4 +27,4 @@ def _shape(node: Element) -> Shape:
         x0, y0 = max(x0 - 1, 0), max(y0 - 1, 0)  # VOC counts from 1, and includes the far edge.
     difficult = node.findtext("difficult", "").strip().lower() in ("1", "true")
     rotation = float(node.findtext("attributes/attribute[name='rotation']/value") or 0)  # CVAT writes this.
-    return rectangle(text("name"), (x0, y0, x1, y1), rotation, difficult=difficult)
+    return rectangle(class_name(text("name")), (x0, y0, x1, y1), rotation, difficult=difficult)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from popout.io.labels.class_lists import ClassList
-from popout.io.labels.parsed import ImageLabels, LabelFile, Shape, centred, polygon
+from popout.io.labels.parsed import ImageLabels, LabelFile, Shape, centred, class_name, polygon
 from popout.io.labels.text import read_text
 
 # x1 y1 ... x4 y4 in pixels, the class's name, and whether the object is difficult.
@@ -49,7 +49,9 @@ def parse_dota(file: Path) -> LabelFile:
             with image.row(f"line {number}"):
                 if not (match := DOTA_ROW.fullmatch(line)):
                     raise ValueError(f"{line!r} is not four corners and a class")
-                image.shapes.append(Shape(match[2], polygon(match[1].split()), match[3] in ("1", "2"), clip=True))
+                image.shapes.append(
+                    Shape(class_name(match[2]), polygon(match[1].split()), match[3] in ("1", "2"), clip=True)
+                )
     return LabelFile([image])
 
 
