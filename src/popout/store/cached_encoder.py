@@ -33,6 +33,7 @@ class CachedEncoder(Encoder):
         self._cache, self._read_only = TensorStore(store, Features, device), read_only
 
     def __call__(self, views: Sequence[np.ndarray]) -> list[Features]:
+        """Return the features of views from `fit`, encoding only those that are missing or damaged in the cache."""
         keys = [hashlib.sha256(repr(view.shape).encode() + view.tobytes()).hexdigest() for view in views]
         cached = {key: self._cache.get(key) for key in keys}
         missing = {key: view for key, view in zip(keys, views, strict=True) if not cached[key]}

@@ -1,7 +1,8 @@
 """The corpus of `discover`: a faiss index of image embeddings, and a few quantised prototype patches for each image."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,9 @@ from popout.config import DiscoveryConfig
 from popout.io.tensors import save_tensors
 from popout.modeling.clustering import cluster
 from popout.modeling.projection import dequantise, quantise
-from popout.store.image_index import ImageIndex, import_faiss
+from popout.store.image_index import ImageIndex
 
 PROTOTYPES_FILE = "corpus.safetensors"
-EMBEDDING_RANGE = 0.4  # The entries of a unit embedding lie within this of zero.
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,16 @@ class Corpus:
     @classmethod
     def build(cls, entries: Iterable[CorpusEntry], max_count: int) -> "Corpus":
         """Build a corpus in one pass over `entries`, of which there are from 1 to `max_count`."""
-        faiss = import_faiss()
-        for number, entry in enumerate(entries):
-            if not number:
-                size, quantiser = len(entry.embedding), faiss.ScalarQuantizer.QT_8bit_uniform
-                index = faiss.IndexScalarQuantizer(size, quantiser, faiss.METRIC_INNER_PRODUCT)
-                index.train(np.array([[-EMBEDDING_RANGE] * size, [EMBEDDING_RANGE] * size], np.float32))
-                prototypes = entry.prototypes.new_empty(max_count, *entry.prototypes.shape)
-            index.add(_unit(entry.embedding)[None])
-            prototypes[number] = entry.prototypes
-        return cls(ImageIndex(faiss.serialize_index(index)), prototypes[: index.ntotal])
+        first, count = next(entries := iter(entries)), 0
+        prototypes = first.prototypes.new_empty(max_count, *first.prototypes.shape)
+
+        def embeddings() -> Iterator[np.ndarray]:
+            nonlocal count
+            for entry in chain([first], entries):
+                prototypes[count], count = entry.prototypes, count + 1
+                yield _unit(entry.embedding)
+
+        return cls(ImageIndex.build(embeddings(), by_cosine=True), prototypes[:count])
 
     def __len__(self) -> int:
         return len(self.prototypes)

@@ -1,7 +1,11 @@
-"""Finding the corpus's images that are most like a given one, in a faiss index."""
+"""Finding the corpus's images that are most like a given one, in a faiss index.
+
+No other module imports faiss, and this one does so only to build or search an index. So `find` never loads it.
+"""
 
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,9 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from popout.errors import InputError
 from popout.structures.saving import write_atomically
 
 INDEX_FILE = "corpus.faiss"
+UNIT_RANGE = 0.4  # The entries of a unit embedding lie within this of zero.
 
 
 def import_faiss() -> Any:
@@ -31,9 +37,25 @@ class ImageIndex:
 
     stored: np.ndarray  # The index, serialised.
 
+    @classmethod
+    def build(cls, vectors: Iterable[np.ndarray], by_cosine: bool) -> "ImageIndex":
+        """Index `vectors` (D,) in one pass: unit ones `by_cosine` in 8 bits, and others by distance in 16."""
+        faiss, index = import_faiss(), None
+        for vector in vectors:
+            if index is None and by_cosine:
+                size, quantiser = len(vector), faiss.ScalarQuantizer.QT_8bit_uniform
+                index = faiss.IndexScalarQuantizer(size, quantiser, faiss.METRIC_INNER_PRODUCT)
+                index.train(np.array([[-UNIT_RANGE] * size, [UNIT_RANGE] * size], np.float32))
+            elif index is None:
+                index = faiss.IndexScalarQuantizer(len(vector), faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_L2)
+            index.add(vector[None])
+        if index is None:
+            raise InputError("none of the images can be read")
+        return cls(faiss.serialize_index(index))
+
     @cached_property
     def _index(self) -> Any:
-        """The first search opens it, so that `find` never pays for importing faiss."""
+        """The index, which the first search opens."""
         return import_faiss().deserialize_index(self.stored)
 
     def similar(self, vector: np.ndarray, count: int, same: float, max_copies: int) -> np.ndarray:

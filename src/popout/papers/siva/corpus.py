@@ -1,7 +1,7 @@
 """Siva et al.'s corpus. Patches' features would take 100 times an image's bytes, so it keeps small JPEGs instead."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,35 +9,32 @@ import numpy as np
 from PIL import Image
 
 from popout.config import PaperConfig
-from popout.errors import InputError
 from popout.papers.siva.descriptors import signature
-from popout.store.image_index import ImageIndex, import_faiss
+from popout.store.image_index import ImageIndex
 
 IMAGES_FILE, ENDS_FILE = "corpus.jpegs", "corpus.npy"
-LEAST_SIDE = 80  # so that the coarsest scale still holds a whole patch
+LEAST_SIDE = 80  # Pixels. The coarsest scale then still holds a whole patch.
 
 
 def working_copy(image: Image.Image, config: PaperConfig) -> Image.Image:
+    """Return the small copy of an image on which saliency is computed."""
     width, height = (max(LEAST_SIDE, round(config.working_side * length / max(image.size))) for length in image.size)
     return image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=2.0)
 
 
 def write_pixel_corpus(images: Iterable[Image.Image], folder: Path, config: PaperConfig) -> int:
-    """Returns their number."""
-    faiss = import_faiss()
-    index, ends = None, [0]
+    """Write a corpus of `images` into a model's folder, and return their number."""
+    ends = [0]
     with (folder / IMAGES_FILE).open("wb") as file:
-        for small in (working_copy(image, config) for image in images):
-            vector = signature(small)
-            index = index or faiss.IndexScalarQuantizer(len(vector), faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_L2)
-            index.add(vector[None])
-            file.write(_jpeg(small))
-            ends.append(file.tell())
-    if index is None:
-        raise InputError("none of the images can be read")
-    ImageIndex(faiss.serialize_index(index)).save(folder)
+
+        def signatures() -> Iterator[np.ndarray]:
+            for small in (working_copy(image, config) for image in images):
+                ends.append(ends[-1] + file.write(_jpeg(small)))
+                yield signature(small)
+
+        ImageIndex.build(signatures(), by_cosine=False).save(folder)
     np.save(folder / ENDS_FILE, np.array(ends, np.int64))
-    return index.ntotal
+    return len(ends) - 1
 
 
 def _jpeg(image: Image.Image) -> bytes:
@@ -47,17 +44,21 @@ def _jpeg(image: Image.Image) -> bytes:
 
 @dataclass(frozen=True)
 class PixelCorpus:
+    """The working copies of unlabelled images, and an index of their signatures."""
+
     index: ImageIndex
-    jpegs: np.ndarray  # their bytes, end to end, read from disk as needed
-    ends: np.ndarray
+    jpegs: np.ndarray  # The images' bytes, end to end, read from disk as needed.
+    ends: np.ndarray  # (1 + images,), the offsets between them.
 
     @classmethod
     def load(cls, folder: Path) -> "PixelCorpus | None":
+        """Read the corpus from a model's folder, or return None if it has none."""
         if not (folder / IMAGES_FILE).exists():
             return None
         return cls(ImageIndex.load(folder), np.memmap(folder / IMAGES_FILE, mode="r"), np.load(folder / ENDS_FILE))
 
     def similar(self, small: Image.Image, config: PaperConfig) -> list[Image.Image]:
+        """Return the corpus's images that are most like the working copy `small`, leaving out its own copies."""
         found = self.index.similar(
             signature(small), config.similar_images, config.same_image_distance, config.max_copies
         )
