@@ -1,126 +1,243 @@
-# Each stage is the script of its name in pipelines/, and reads the section of its name in params.yaml.
-# Its deps are its data, and then all the code that it imports; a test keeps the second list true.
+# The pipeline's stages, in order. Each is the script of its name in pipelines/, and reads the section of its name in
+# params.yaml. Its deps are its data, then its scripts, then the packages that they import, which a test keeps true.
 
 vars:
   - run: PATH=".venv/bin:$PATH" python -m pipelines
 
 stages:
+  # The data
+
   sample:
+    desc: Make the built-in data set
     cmd: ${run}.sample
     params: [sample]
-    deps: [pipelines/sample.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [
+      pipelines/sample.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/structures, src/popout/data,
+    ]
     outs: [data/sample]
 
   ingest:
+    desc: Read the images and labels, and settle the splits
     cmd: ${run}.ingest
     params: [ingest]
-    deps: ["${ingest.folder}", "${ingest.corpus}", pipelines/ingest.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [
+      "${ingest.folder}", "${ingest.corpus}",
+      pipelines/ingest.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/structures, src/popout/io, src/popout/data,
+    ]
     outs: [data/ingested.json, data/intake.json, data/unpacked, data/splits: {persist: true}]
 
   validate:
+    desc: Check the data set, and stop if it has too many errors
     cmd: ${run}.validate
     params: [validate]
-    deps: [data/ingested.json, data/intake.json, pipelines/expectations.py, pipelines/settings.py, pipelines/stage.py, pipelines/validate.py, src/popout]
+    deps: [
+      data/ingested.json, data/intake.json,
+      pipelines/validate.py, pipelines/expectations.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/structures, src/popout/io, src/popout/data,
+    ]
     outs: [data/dataset.json]
     metrics: [metrics/data.json: {cache: false}]
 
+  # The `fast` method
+
   start:
+    desc: Choose the configuration and the weights that training starts from
     cmd: ${run}.start
     params: [method, start]
-    deps: [pipelines/settings.py, pipelines/stage.py, pipelines/start.py, src/popout]
+    deps: [
+      pipelines/start.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/bundled,
+    ]
     outs: [data/start]
 
   encode:
+    desc: Encode the labelled training images
     cmd: ${run}.encode
     params: [method]
-    deps: [data/dataset.json, data/start/config.json, pipelines/encoding.py, pipelines/encode.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [
+      data/dataset.json, data/start/config.json,
+      pipelines/encode.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
+      src/popout/store, src/popout/data,
+    ]
     outs: [data/features]
 
   index:
+    desc: Index the corpus of unlabelled images
     cmd: ${run}.index
     params: [method, index]
-    deps: [data/dataset.json, data/start, pipelines/encoding.py, pipelines/index.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [
+      data/dataset.json, data/start,
+      pipelines/index.py, pipelines/corpus.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
+      src/popout/store, src/popout/inference, src/popout/data, src/popout/training,
+    ]
     outs: [data/index]
 
   self_train:
+    desc: Train the saliency head of `discover`, with no labels
     cmd: ${run}.self_train
     params: [method, seed, index.sample, self_train]
-    deps: [data/dataset.json, data/index, data/start, pipelines/encoding.py, pipelines/self_train.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [
+      data/dataset.json, data/index, data/start,
+      pipelines/self_train.py, pipelines/corpus.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
+      src/popout/store, src/popout/inference, src/popout/data, src/popout/training,
+    ]
     outs: [data/discovery]
 
   crop:
+    desc: Encode a plain and some jittered crops of each object
     cmd: ${run}.crop
     params: [method, crop]
-    deps: [data/dataset.json, data/start/config.json, pipelines/encoding.py, pipelines/crop.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [
+      data/dataset.json, data/start/config.json,
+      pipelines/crop.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
+      src/popout/store, src/popout/data,
+    ]
     outs: [data/crops]
 
   compose:
+    desc: Paste objects together into crowded scenes
     cmd: ${run}.compose
     params: [method, compose]
-    deps: [data/dataset.json, data/start/config.json, pipelines/encoding.py, pipelines/compose.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [
+      data/dataset.json, data/start/config.json,
+      pipelines/compose.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
+      src/popout/store, src/popout/data,
+    ]
     outs: [data/composed]
 
   mine:
+    desc: Find classes that no label names, such as wheels
     cmd: ${run}.mine
     params: [method, mine]
-    deps: [data/dataset.json, data/features, data/start/config.json, pipelines/encoding.py, pipelines/mine.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [
+      data/dataset.json, data/features, data/start/config.json,
+      pipelines/mine.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
+      src/popout/store, src/popout/data,
+    ]
     outs: [data/mined]
 
   train_association:
+    desc: Train the head of `identify` on crops (He et al.'s stage 1)
     cmd: ${run}.train_association
     params: [method, seed, train_association]
-    deps: [data/crops, data/features, data/start, pipelines/settings.py, pipelines/stage.py, pipelines/encoding.py, pipelines/train_association.py, src/popout]
+    deps: [
+      data/crops, data/features, data/start,
+      pipelines/train_association.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
+      src/popout/store, src/popout/data, src/popout/training,
+    ]
     outs: [data/association]
 
   train_background:
+    desc: Train the heads of `find` on whole scenes (He et al.'s stage 2)
     cmd: ${run}.train_background
     params: [method, seed, train_background]
-    deps: [data/dataset.json, data/composed, data/mined, data/crops, data/features, data/association, pipelines/settings.py, pipelines/stage.py, data/start/config.json, pipelines/encoding.py, pipelines/train_background.py, src/popout]
+    deps: [
+      data/dataset.json, data/composed, data/mined, data/crops, data/features, data/association, data/start/config.json,
+      pipelines/train_background.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
+      src/popout/store, src/popout/data, src/popout/training,
+    ]
     outs: [data/background]
 
+  # The `paper` method
+
   paper_index:
+    desc: Build Siva et al.'s corpus
     cmd: ${run}.paper_index
     params: [method]
-    deps: [data/dataset.json, pipelines/paper_index.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [
+      data/dataset.json,
+      pipelines/paper_index.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/store, src/popout/papers, src/popout/data,
+    ]
     outs: [data/paper_corpus]
 
   paper_train:
+    desc: Train He et al.'s networks
     cmd: ${run}.paper_train
     params: [method, seed, paper_train.preset, paper_train.comparisons, "paper_train.${paper_train.preset}"]
-    deps: [data/dataset.json, pipelines/paper_train.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [
+      data/dataset.json,
+      pipelines/paper_train.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/papers,
+      src/popout/data, src/popout/training,
+    ]
     outs: [data/networks]
 
+  # The model
+
   assemble:
+    desc: Put the trained parts together as a model
     cmd: ${run}.assemble
     params: [method, paper]
-    deps: [data/index, data/discovery, data/background, data/paper_corpus, data/networks, data/start/config.json, pipelines/encoding.py, pipelines/assemble.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [
+      data/index, data/discovery, data/background, data/paper_corpus, data/networks, data/start/config.json,
+      pipelines/assemble.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/store,
+    ]
     outs: [data/model]
 
   baseline:
+    desc: Measure the bundled model on the held-out images
     cmd: ${run}.baseline
     params: [evaluate.exemplars, evaluate.sets, evaluate.max_images, evaluate.synonyms]
-    deps: [data/dataset.json, pipelines/baseline.py, pipelines/measuring.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [
+      data/dataset.json,
+      pipelines/baseline.py, pipelines/measuring.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
+      src/popout/store, src/popout/inference, src/popout/papers, src/popout/model.py, src/popout/data,
+      src/popout/evaluation, src/popout/training, src/popout/bundled,
+    ]
     outs: [data/baseline.json]
 
   evaluate:
+    desc: Measure the new model, and compare the two
     cmd: ${run}.evaluate
     params: [method, start, evaluate]
-    deps: [data/dataset.json, data/model, data/baseline.json, "${evaluate.benchmarks}", data/discovery, data/association, data/background, data/networks, pipelines/evaluate.py, pipelines/measuring.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [
+      data/dataset.json, data/model, data/baseline.json, "${evaluate.benchmarks}", data/discovery, data/association,
+      data/background, data/networks,
+      pipelines/evaluate.py, pipelines/measuring.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
+      src/popout/store, src/popout/inference, src/popout/papers, src/popout/model.py, src/popout/data,
+      src/popout/evaluation, src/popout/training, src/popout/bundled,
+    ]
     outs: [data/report, data/plots]
     metrics: [metrics/model.json: {cache: false}]
 
   register:
+    desc: Record the run in MLflow, and fetch the best model so far
     cmd: ${run}.register
     params: [method]
-    deps: [data/dataset.json, data/model, data/report, metrics/model.json, metrics/data.json, data/plots, pipelines/measuring.py, pipelines/register.py, pipelines/settings.py, pipelines/stage.py, src/popout]
-    outs: [data/champion: {persist: true}]  # or DVC's run cache would bring back a champion of the past
+    deps: [
+      data/dataset.json, data/model, data/report, metrics/model.json, metrics/data.json, data/plots,
+      pipelines/register.py, pipelines/measuring.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
+      src/popout/store, src/popout/inference, src/popout/papers, src/popout/model.py, src/popout/data,
+      src/popout/evaluation, src/popout/training, src/popout/tracking,
+    ]
+    outs: [data/champion: {persist: true}]  # Otherwise DVC's run cache would bring back a past champion.
     metrics: [metrics/registration.json: {cache: false}]
 
   package:
+    desc: Build that model's TorchServe archives
     cmd: ${run}.package
-    deps: [data/champion, pipelines/package.py, pipelines/settings.py, pipelines/stage.py, src/popout]
+    deps: [
+      data/champion,
+      pipelines/package.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/serving,
+    ]
     outs: [data/archives]
 
 plots:
-  - data/plots/figures.json: {template: pipelines/plots/figures.json}
+  - data/plots/metrics.json: {template: pipelines/plots/metrics.json}
   - data/plots/losses.json: {template: pipelines/plots/losses.json}

@@ -23,21 +23,21 @@ start:
 
 crop:
   jitters: 1              # jittered copies of each object, besides the plain one
-  background_share: 0.25  # of images that also give a crop of background
+  background_share: 0.25  # the share of images that also give a crop of background
 
 compose:
-  families: 10  # of four scenes each, crowded with small pasted things
+  families: 10  # groups of four composed scenes, crowded with small pasted objects
 
 mine:
-  classes: 120  # at most, of parts and other things that no label names
-  share: 0.3    # of the training images that are taught with them too
+  classes: 120  # the most classes to mine: parts and other things that no label names
+  share: 0.3    # the share of training images that are trained on with those classes too
 
 index:
   prototypes: 12  # patches kept for each corpus image
-  sample: 1000    # corpus images that are kept whole, to train on
+  sample: 1000    # corpus images whose every patch is kept, to train on
 
 self_train:
-  epochs: 2  # in each round
+  epochs: 2  # in each of the four rounds
   learning_rate: 0.001
 
 train_association:
@@ -46,20 +46,20 @@ train_association:
 
 train_background:
   epochs: 5
-  box_epochs: 8
+  box_epochs: 8  # for the box head, which is trained first
   learning_rate: 0.0003
 
 paper_train:
   preset: short       # or published, which took the authors a week on a GPU
   comparisons: false  # true also trains the other networks of He et al.'s Table 1
   published:
-    side: 224
-    layers: 4
+    side: 224  # pixels across the network's input
+    layers: 4  # how many of ResNet-18's four layers are used
     batch: 50
     optimiser: sgd
-    steps: [540000, 420000]  # of stages 1 and 2
+    steps: [540000, 420000]  # in stages 1 and 2
     learning_rates: [0.001, 0.0001]
-    positive_share: 0.3
+    positive_share: 0.3  # the share of queries that show their exemplars' class
     balanced: false
     shared_exemplars: false
     naming: 0
@@ -72,22 +72,22 @@ paper_train:
     learning_rates: [0.006, 0.001]
     positive_share: 0.5
     balanced: true           # draw classes equally often, not objects
-    shared_exemplars: true   # one set for each class in a batch
-    naming: 2                # the weight of a second loss, for naming the classes
+    shared_exemplars: true   # one set of exemplars for each class in a batch, not for each query
+    naming: 2                # the weight of an auxiliary classification loss
 
 paper:  # what the papers leave open; `assemble` writes it into the model
-  neighbours: 4       # m of Siva et al.'s Eq 6
-  sift_weight: 0.4    # against a patch's colours
-  salient: 0.75       # T of Eq 9
+  neighbours: 4       # m in Siva et al.'s Eq 6
+  sift_weight: 0.4    # the weight of a patch's SIFT descriptor against its colours
+  salient: 0.75       # T in Eq 9, as a share of the map's peak
   segment_scale: 40   # Felzenszwalb's k
-  words: 64           # in the SIFT vocabulary
-  overlap: 0.6        # the IoU above which one box blocks another
+  words: 64           # the size of the SIFT vocabulary
+  overlap: 0.6        # the IoU above which one box suppresses another
   windows: sliding    # what `find` asks the network about; or proposals
-  proposals: 300
+  proposals: 300      # how many, with `windows: proposals`
 
 evaluate:
-  exemplars: 4
-  sets: 2          # of exemplars, for each class
-  max_images: 400  # of each split and benchmark
-  benchmarks: data/benchmarks  # each labelled folder in it gets the papers' tables; they decide nothing
+  exemplars: 4     # in each set
+  sets: 2          # sets of exemplars for each class
+  max_images: 400  # the most images to evaluate on, in each split and benchmark
+  benchmarks: data/benchmarks  # each labelled folder in it gets the papers' tables; they never choose the champion
   synonyms: []     # classes that the model was trained on under another name, and so are not unseen

@@ -37,21 +37,25 @@ PHOTOGRAPHS = 30
 
 
 class Synthetic(CorpusFeatures):
+    """Gives each of many images the patches of one of a few photographs, with a random embedding."""
+
     @cached_property
     def _views(self) -> dict[Path, Features]:
         pixels = {path: self.encoder.fit(read_image(path).rgb) for path in set(self.images.values())}
         return dict(zip(pixels, self.encoder(list(pixels.values())), strict=True))
 
     def encode(self, key: str) -> tuple[Image.Image, Features]:
+        """Return a placeholder image and the synthetic features."""
         view = self._views[self.images[key]]
         return Image.new("RGB", (1, 1)), replace(view, embedding=torch.randn_like(view.embedding))
 
     def pseudo_mask(self, image: Image.Image, view: Features) -> Tensor:
+        """Return the cells with more than the mean attention, in place of the teacher's mask."""
         return (view.attention > 1).float()
 
 
 def build(size: int, photographs: list[Path], out: Path) -> tuple[float, int]:
-    """Seconds, and the peak memory in bytes."""
+    """Index `size` synthetic images into `out`. Return the seconds that it took, and the peak memory in bytes."""
     start, base = time.perf_counter(), Manifest.read(BUNDLED)
     images = {sha256(bytes(str(i), "ascii")).hexdigest(): photographs[i % len(photographs)] for i in range(size)}
     encoder = Encoder(DINOV2, base.config(BUNDLED).encoder, choose_device("cpu"))
@@ -61,6 +65,7 @@ def build(size: int, photographs: list[Path], out: Path) -> tuple[float, int]:
 
 
 def main(photographs: list[Path], out: Path) -> None:
+    """Print a Markdown table of the cost of indexing and of `discover` for each size."""
     models, rows = {}, {}
     for size in SIZES:
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:

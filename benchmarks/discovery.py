@@ -31,11 +31,12 @@ from popout.training.bottom_up.self_training import self_train
 from popout.training.loop import seeded
 
 SIZES = (10, 50, 250, 1000)
-RATE = 0.003  # as in `make bundle`
+RATE = 0.003  # The learning rate of `make bundle`.
 SHOWN = ("corloc", "class_corloc", "recall_10")
 
 
 def from_nothing(features: CorpusFeatures, config: ModelConfig) -> Discoverer:
+    """Build a discovery half from these images alone, with no weights of the bundled model."""
     random, device = seeded(0), features.encoder.device
     head, sample = SaliencyHead(config).to(device), features.sample(len(features.images))
     fit_space(head.space, features, sample)
@@ -47,6 +48,7 @@ def from_nothing(features: CorpusFeatures, config: ModelConfig) -> Discoverer:
 
 
 def main(folder: Path) -> None:
+    """Print a Markdown table of each variant's metrics on the labelled `folder`."""
     dataset = ingest_plain(folder, keep_splits=True)
     config = Manifest.read(BUNDLED).config(BUNDLED)
     encoder = CachedEncoder(DINOV2, config.encoder, choose_device("auto"), WORKSPACE / CACHE / "features")
@@ -63,18 +65,18 @@ def main(folder: Path) -> None:
         "Both, with coherent sampling": (bundled, "coherent"),
     }
     for size in SIZES:
-        half = from_nothing(
+        discoverer = from_nothing(
             CorpusFeatures(dict(images[:size]), encoder, WORKSPACE / CACHE / "benchmark", print_error), config
         )
-        rows[f"Both, with a corpus of {len(half.corpus):,}"] = (half, "nms")
-    outcomes = {name: DiscoveryAccumulator() for name in rows}
+        rows[f"Both, with a corpus of {len(discoverer.corpus):,}"] = (discoverer, "nms")
+    accumulators = {name: DiscoveryAccumulator() for name in rows}
     for record in dataset.labelled("val"):
         scene = PatchScene(read_image(record.path), encoder)
-        for name, (half, sampling) in rows.items():
-            outcomes[name].add(half.discover(scene, 10, 0, sampling), record, None)
+        for name, (discoverer, sampling) in rows.items():
+            accumulators[name].add(discoverer.discover(scene, 10, 0, sampling), record, None)
     print("| Saliency from |", " | ".join(SHOWN), "|\n" + "|---" * (1 + len(SHOWN)) + "|")
-    for name, outcome in outcomes.items():
-        print(f"| {name} |", " | ".join(str(outcome.metrics()[figure]) for figure in SHOWN), "|")
+    for name, accumulator in accumulators.items():
+        print(f"| {name} |", " | ".join(str(accumulator.metrics()[metric]) for metric in SHOWN), "|")
 
 
 if __name__ == "__main__":

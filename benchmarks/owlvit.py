@@ -16,6 +16,8 @@ MEAN, STD = (0.4815, 0.4578, 0.4082), (0.2686, 0.2613, 0.2758)
 
 
 class OwlVit:
+    """The detector, with one encoded `exemplar`."""
+
     @torch.inference_mode()
     def __init__(self, exemplar: Path, dtype: str, attention: str, device: str) -> None:
         self._model = OwlViTForObjectDetection.from_pretrained(
@@ -26,6 +28,7 @@ class OwlVit:
 
     @torch.inference_mode()
     def __call__(self, image: Path) -> np.ndarray:
+        """Return the matching boxes (N, 4), as centres and sizes in shares of the image."""
         grid = self._grid(image)
         logits = self._model.class_predictor(grid.flatten(1, 2), self._query)[0][0, :, 0]
         return self._model.box_predictor(grid.flatten(1, 2), grid)[0, logits > 0].float().cpu().numpy()

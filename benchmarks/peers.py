@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from unittest.mock import patch
@@ -27,7 +28,7 @@ from popout.structures.boxes import iou
 from popout.training.bottom_up.teacher import TEACHER_CONFIG
 from serving.local import COMMAND, local_server
 
-Row = tuple[str, float, str, float]  # popout's work and its milliseconds; what it is set against, and that one's
+Row = tuple[str, float, str, float]  # popout's work and its milliseconds, then its peer's.
 CLIENTS, FRAMES, OBJECTS = 8, 3, 6
 
 
@@ -40,6 +41,7 @@ def _dtypes(setup: Setup) -> tuple[str, ...]:
 
 
 def against_owlvit(setup: Setup) -> Iterator[Row]:
+    """Time `find` against OWL-ViT in its fastest setting, both warm and from a cold start."""
     from benchmarks.owlvit import OwlVit
 
     images, like, device = setup.images, setup.scratch / "like.png", setup.device
@@ -58,6 +60,8 @@ def against_owlvit(setup: Setup) -> Iterator[Row]:
 
 
 def against_dino(setup: Setup) -> Iterator[Row]:
+    """Time `discover` against one pass of DINO, which is the least that LOST or TokenCut needs."""
+
     def bare_pass(dtype: str) -> Work:
         precision = Precision(getattr(torch, dtype))
         network = VisionTransformer(load_file(locate(DINO)), TEACHER_CONFIG, setup.model.device, precision)
@@ -77,6 +81,8 @@ def against_dino(setup: Setup) -> Iterator[Row]:
 
 
 def many_concepts(setup: Setup) -> Iterator[Row]:
+    """Time a search for many concepts against a search for one."""
+
     def one_by_one(image: Path) -> None:
         scene = setup.model.encode(image)
         for concept in setup.concepts:
@@ -89,14 +95,12 @@ def many_concepts(setup: Setup) -> Iterator[Row]:
 
 
 def large_images(setup: Setup) -> Iterator[Row]:
+    """Time `find` in 12-megapixel JPEGs against small copies of them."""
     random, pairs = np.random.default_rng(0), []
-    for number, image in enumerate(
-        setup.images[:8]
-    ):  # with a sensor's noise, which is what makes a photograph's file large
+    for number, image in enumerate(setup.images[:8]):
         pairs.append([setup.scratch / f"{size} {number}.jpg" for size in ("large", "small")])
-        large = np.asarray(read_image(image).rgb.resize((4000, 3000))) + random.integers(
-            -6, 7, (3000, 4000, 1), np.int16
-        )
+        noise = random.integers(-6, 7, (3000, 4000, 1), np.int16)  # A sensor's noise makes a photograph's file large.
+        large = np.asarray(read_image(image).rgb.resize((4000, 3000))) + noise
         (photograph := read_image(large.clip(0, 255).astype(np.uint8)).rgb).save(pairs[-1][0], quality=92)
         photograph.resize((500, 375)).save(pairs[-1][1], quality=92)
     large_ms, small_ms = in_turns([lambda pair: setup.find(pair[0]), lambda pair: setup.find(pair[1])], pairs)
@@ -104,26 +108,29 @@ def large_images(setup: Setup) -> Iterator[Row]:
 
 
 def small_objects(setup: Setup) -> Iterator[Row]:
-    random, trials = np.random.default_rng(0), []
-    things = data.coins()[16:72, 306:364], data.chelsea()[10:298, 60:390], data.coffee()[16:300, 168:412]
-    for number, thing in enumerate(read_image(thing).rgb for thing in things[:FRAMES]):
+    """Time a search for tiny objects that stops early against one of every tile, and count what each finds."""
+    random, cases = np.random.default_rng(0), []
+    cut_outs = data.coins()[16:72, 306:364], data.chelsea()[10:298, 60:390], data.coffee()[16:300, 168:412]
+    for number, cut_out in enumerate(read_image(cut_out).rgb for cut_out in cut_outs[:FRAMES]):
         first, frame = (mosaic(setup.images, 2 + number, random) for _ in range(2))
-        concept = setup.model.concept([(first, box) for box in scatter(first, thing, 3, random)])
-        trials.append((file := setup.scratch / f"frame {number}.jpg", concept, scatter(frame, thing, OBJECTS, random)))
+        concept = setup.model.concept([(first, box) for box in scatter(first, cut_out, 3, random)])
+        cases.append((file := setup.scratch / f"frame {number}.jpg", concept, scatter(frame, cut_out, OBJECTS, random)))
         frame.save(file, quality=92)
-    tallies = np.zeros((2, 2), int)
+    counts, searcher, config = np.zeros((2, 2), int), setup.model._method.top_down, setup.model.config
+    every_tile = replace(config, tiling=replace(config.tiling, min_ranked_tiles=10**6))
 
     def search(every: bool, file: Path, concept: popout.Concept, true: np.ndarray) -> None:
-        with patch("popout.inference.top_down.search.can_stop", return_value=False) if every else nullcontext():
+        with patch.object(searcher, "config", every_tile) if every else nullcontext():
             boxes = setup.model.find(file, concept).boxes
-        tallies[int(every)] += (iou(true, boxes.xyxy) > 0.5).any(1).sum(), len(boxes)
+        counts[int(every)] += (iou(true, boxes.xyxy) > 0.5).any(1).sum(), len(boxes)
 
-    ours, theirs = in_turns([lambda trial: search(False, *trial), lambda trial: search(True, *trial)], trials, 0)
-    found = [f"{hits} of {FRAMES * OBJECTS} found in {boxes} boxes" for hits, boxes in tallies]
+    ours, theirs = in_turns([lambda case: search(False, *case), lambda case: search(True, *case)], cases, 0)
+    found = [f"{hits} of {FRAMES * OBJECTS} found in {boxes} boxes" for hits, boxes in counts]
     yield f"`find`, 30-pixel objects in 12 megapixels: {found[0]}", ours, f"every tile: {found[1]}", theirs
 
 
 def interfaces(setup: Setup) -> Iterator[Row]:
+    """Time `annotate` and the HTTP server against the library, for one image."""
     model, folder, images = setup.model, setup.folder(5), sorted(setup.folder(5).iterdir())
     outs = (setup.scratch / f"labels {number}" for number in count())
 

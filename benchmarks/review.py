@@ -26,6 +26,7 @@ Made = dict[str, dict[str, Boxes]]  # by image and class
 
 
 def read(out: Path) -> Made:
+    """Read the boxes that `annotate` wrote to `out`, by image and class."""
     coco, rows = json.loads((out / "annotations.json").read_bytes()), defaultdict(list)
     for note in coco["annotations"]:
         x, y, width, height = note["bbox"]
@@ -40,6 +41,7 @@ def read(out: Path) -> Made:
 
 
 def figures(made: Made, records: dict[str, Record]) -> dict[str, float]:
+    """Return the boxes' AP50 and F1 against the true `records`, in percent."""
     tallies: dict[str, RankingAccumulator] = defaultdict(RankingAccumulator)
     for name in sorted(made.keys() & records.keys()):
         for label, boxes in made[name].items():
@@ -50,6 +52,7 @@ def figures(made: Made, records: dict[str, Record]) -> dict[str, float]:
 
 
 def main(images: Path, examples: Path, labelled: Path, out: Path) -> None:
+    """Print a Markdown table of the metrics before and after the corrections."""
     records = {Path(record.path).name: record for record in ingest_plain(labelled).records}
     popout.annotate(images, out, examples=examples, threshold=LOW_THRESHOLD)
     before, answers = read(out), []

@@ -12,6 +12,8 @@ IMAGES, CONCEPTS = 40, 20
 
 
 class Setup:
+    """The bundled model, IMAGES photographs to time it on, CONCEPTS concepts, and a `scratch` folder."""
+
     def __init__(self, photographs: Path, scratch: Path, device: str) -> None:
         self._all = list_images([photographs])
         if len(self._all) < 10 * IMAGES:
@@ -19,7 +21,8 @@ class Setup:
         self.images, self.scratch, self.device = self._all[:IMAGES], scratch, device
         self.model = model = popout.load(device=device)
         crops = []
-        for image in self._all[-3 * CONCEPTS :]:  # each one's main object, and then the three most like it
+        # A concept is one photograph's main object, with the three others that are most like it.
+        for image in self._all[-3 * CONCEPTS :]:
             box = model.discover(scene := model.encode(image), 1, 0).boxes.xyxy
             crops.append((read_image(image).rgb.crop(whole_pixels(tuple(box[0]))), model.describe(scene, box)[0]))
         alike = [sorted(crops, key=lambda other: ((other[1] - seed) ** 2).sum())[:4] for _, seed in crops[:CONCEPTS]]
@@ -28,10 +31,11 @@ class Setup:
         self.concepts[0].save(self.saved / "one.concept")
 
     def find(self, image: ImageLike | popout.Scene) -> popout.Result:
+        """Search an image for the first concept."""
         return self.model.find(image, self.concepts[0])
 
     def folder(self, times: int) -> Path:
-        """Of that many times the usual number of images."""
+        """Return a folder with that many `times` the usual number of images."""
         if not (folder := self.scratch / f"folder {times}").exists():
             for number, image in enumerate(self._all[: times * IMAGES]):
                 write_atomically(folder / f"{number}{image.suffix}", image.read_bytes())

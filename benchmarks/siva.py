@@ -26,29 +26,30 @@ from popout.io.manifest import Manifest
 from popout.io.progress import track
 from popout.papers.siva.corpus import PixelCorpus, working_copy
 from popout.papers.siva.density import saliency_map
-from popout.papers.siva.proposals import Proposer, Sampler, answer
+from popout.papers.siva.proposals import Proposer, Sampler, sampled_result
 from popout.structures.boxes import iou
 
 IMAGES, TOP = 300, 1000
 SIX = ("aeroplane", "bicycle", "boat", "bus", "horse", "motorbike")
 
-Curve = tuple[np.ndarray, np.ndarray]  # recall, precision
+Curve = tuple[np.ndarray, np.ndarray]  # Recall and precision.
 
 
 def posed(record: Record) -> dict[tuple[str, str], np.ndarray]:
-    """The 6x2 subset: a class and a side of which the image has a whole, clear object, and that class's boxes."""
+    """Return the image's part in the 6x2 subset: a class's boxes, for each (class, pose) that it shows whole."""
     image = Path(record.path)
     nodes = ElementTree.parse(image.parents[1] / "Annotations" / f"{image.stem}.xml").findall("object")
-    facts = ([node.findtext(tag, "") for tag in ("name", "pose", "difficult", "truncated")] for node in nodes)
+    objects = ([node.findtext(tag, "") for tag in ("name", "pose", "difficult", "truncated")] for node in nodes)
     return {
         (name, pose): truth(record, name)[0]
-        for name, pose, *flaws in facts
-        if name in SIX and pose in ("Left", "Right") and "1" not in flaws
+        for name, pose, *flags in objects
+        if name in SIX and pose in ("Left", "Right") and "1" not in flags
     }
 
 
 def first_boxes(proposer: Proposer, records: list[Record]) -> str:
-    outcomes: dict[str, DiscoveryAccumulator] = defaultdict(DiscoveryAccumulator)
+    """Return a Markdown table of CorLoc for each sampler, and for maps that say nothing about the image."""
+    by_row: dict[str, DiscoveryAccumulator] = defaultdict(DiscoveryAccumulator)
     anything, sides = defaultdict(list), defaultdict(lambda: defaultdict(list))  # type: ignore[var-annotated]
     other = proposer.sampler(read_image(records[-1].path).rgb).saliency
     for record in track(records, "First boxes"):
@@ -60,29 +61,29 @@ def first_boxes(proposer: Proposer, records: list[Record]) -> str:
         )
         rows = {"coherent": own, "nms": own, "coherent, flat map": flat, "coherent, another image's map": borrowed}
         for name, sampler in rows.items():
-            found = answer(read_image(image), sampler, 1, 0, name.partition(",")[0])
+            found = sampled_result(read_image(image), sampler, 1, 0, name.partition(",")[0])
             for row in (name, "coherent, validation split")[: 1 + (name == "coherent" and record.split == "val")]:
-                outcomes[row].add(found, record, None)
+                by_row[row].add(found, record, None)
                 for side, true in subset.items():
                     sides[row][side].append((iou(found.boxes.xyxy, true) > HIT).any())
-                anything[row] += outcomes[row].hits["corloc"][-1:] * bool(subset)
+                anything[row] += by_row[row].hits["corloc"][-1:] * bool(subset)
         other = own.saliency
     return metrics_table(
         (
             name,
-            {k: v for k, v in outcome.metrics().items() if "corloc" in k}
+            {k: v for k, v in accumulator.metrics().items() if "corloc" in k}
             | percent({"corloc 6x2": anything[name], "class_corloc 6x2": [np.mean(h) for h in sides[name].values()]}),
         )
-        for name, outcome in outcomes.items()
+        for name, accumulator in by_row.items()
     )
 
 
 def proposal_curves(proposer: Proposer, records: list[Record], sampling: str) -> tuple[Curve, Curve]:
-    """For 1 to TOP boxes an image: by PASCAL's rules, where an object counts once; and by Eq 13 and 14."""
+    """Return two curves for 1 to TOP boxes an image: by PASCAL's rules, and by the paper's Eq 13 and 14."""
     objects, images, wanted, boxes = np.zeros(TOP), np.zeros(TOP), 0, len(records) * np.arange(1, 1 + TOP)
     for record in track(records, sampling):
         image, (true, difficult) = read_image(record.path).rgb, truth(record)
-        hits = iou(answer(read_image(image), proposer.sampler(image), TOP, 0, sampling).boxes.xyxy, true) > HIT
+        hits = iou(sampled_result(read_image(image), proposer.sampler(image), TOP, 0, sampling).boxes.xyxy, true) > HIT
         firsts = np.where(hits.any(0), hits.argmax(0), TOP)
         objects += (firsts[~difficult, None] <= np.arange(TOP)).sum(0)
         images += firsts.min(initial=TOP) <= np.arange(TOP)
@@ -91,8 +92,9 @@ def proposal_curves(proposer: Proposer, records: list[Record], sampling: str) ->
 
 
 def pixel_curves(proposer: Proposer, records: list[Record]) -> dict[str, PixelAccumulator]:
+    """Accumulate the pixels of the paper's three maps, and of a centred Gaussian, against the records' masks."""
     assert proposer.corpus
-    tallies: dict[str, PixelAccumulator] = defaultdict(PixelAccumulator)
+    accumulators: dict[str, PixelAccumulator] = defaultdict(PixelAccumulator)
     for record in track(records, "Maps"):
         small, mask = working_copy(read_image(record.path).rgb, proposer.config), read_mask(record.mask or "") > 0
         similar, (y, x) = proposer.corpus.similar(small, proposer.config), np.ogrid[-1:1:100j, -1:1:100j]
@@ -101,11 +103,12 @@ def pixel_curves(proposer: Proposer, records: list[Record]) -> dict[str, PixelAc
             for name, others, within in (("A+W", similar, True), ("A", similar, False), ("W", [], True))
         }
         for name, saliency in (maps | {"centred Gaussian": np.exp(-2 * (x**2 + y**2))}).items():
-            tallies[name] += PixelAccumulator.of(stretch(saliency, *mask.shape[::-1]), mask)
-    return tallies
+            accumulators[name] += PixelAccumulator.of(stretch(saliency, *mask.shape[::-1]), mask)
+    return accumulators
 
 
 def main(model: Path, voc07: Path, voc12: Path, picture: Path) -> None:
+    """Print the tables, and save the precision-recall curves as `picture`."""
     proposer = Proposer(Manifest.read(model).config(model).paper, PixelCorpus.load(model), torch.device("cpu"))
     boxed, masked = (ingest_plain(folder, keep_splits=True) for folder in (voc07, voc12))
     print(first_boxes(proposer, boxed.records), end="\n\n", flush=True)
@@ -113,16 +116,21 @@ def main(model: Path, voc07: Path, voc12: Path, picture: Path) -> None:
     axes = figure.subplots(1, 3, subplot_kw={"xlabel": "recall", "ylabel": "precision", "xlim": (0, 1)})
     for sampling in ("coherent", "nms"):
         curves = proposal_curves(proposer, some_images(boxed.labelled("val"), IMAGES), sampling)
-        figures = {f"recall_{n}": [curves[0][0][n - 1]] for n in (1, 2, 10, 100, TOP)}
+        metrics = {f"recall_{n}": [curves[0][0][n - 1]] for n in (1, 2, 10, 100, TOP)}
         for plot, name, (recall, precision) in zip(axes, ("AP", "AP, one object"), curves, strict=False):
-            figures[name] = [np.diff(recall, prepend=0) @ precision]
+            metrics[name] = [np.diff(recall, prepend=0) @ precision]
             plot.plot(recall, precision, label=sampling)
-        rows.append((sampling, percent(figures)))
+        rows.append((sampling, percent(metrics)))
     print(metrics_table(rows), end="\n\n", flush=True)
-    tallies = pixel_curves(proposer, some_images([record for record in masked.records if record.mask], IMAGES))
-    print(metrics_table((name, percent({"pixel_ap": [tally.average_precision()]})) for name, tally in tallies.items()))
-    for name, tally in tallies.items():
-        correct, chosen = tally.on_objects.cumsum(), tally.everywhere.cumsum()
+    accumulators = pixel_curves(proposer, some_images([record for record in masked.records if record.mask], IMAGES))
+    print(
+        metrics_table(
+            (name, percent({"pixel_ap": [accumulator.average_precision()]}))
+            for name, accumulator in accumulators.items()
+        )
+    )
+    for name, accumulator in accumulators.items():
+        correct, chosen = accumulator.on_objects.cumsum(), accumulator.everywhere.cumsum()
         axes[2].plot(correct / correct[-1], correct / chosen.clip(1), label=name)
     for plot, title in zip(axes, ("Proposals", "Proposals, one object an image", "Pixels"), strict=True):
         plot.set(title=title, ylim=(0, None))

@@ -1,4 +1,4 @@
-"""Time popout beside its peers, and then through each interface, file to answer: python -m benchmarks.speed FOLDER"""
+"""Time popout beside its peers, and then through each interface, file to result: python -m benchmarks.speed FOLDER"""
 
 import argparse
 import tempfile
@@ -21,12 +21,14 @@ from serving.local import COMMAND, local_server
 
 
 def report(name: str, work: Work, inputs: Sequence[Any], warm: int = 1, own: bool = True) -> None:
+    """Print a row with the median time of `work` on the `inputs`, and the peak memory as `peak_megabytes` has it."""
     with peak_megabytes(own) as peak:
         (ms,) = in_turns([work], inputs, warm)
     print(f"| {name} | {ms:.0f} | {peak[0] or ''} |", flush=True)
 
 
 def library(setup: Setup) -> None:
+    """Time each verb in this process."""
     model, images, concept = setup.model, setup.images, setup.concepts[0]
     report("`find`", setup.find, images, len(images))
     report("`find`, with the full-size map", lambda image: setup.find(image).saliency, images)
@@ -45,6 +47,8 @@ def library(setup: Setup) -> None:
 
 
 def commands(setup: Setup) -> None:
+    """Time the command line, its start included."""
+
     def command(name: str, *arguments: object) -> None:
         report(name, lambda _: run(*COMMAND, *arguments, "--device", setup.device), [0], 0, own=False)
 
@@ -57,6 +61,7 @@ def commands(setup: Setup) -> None:
 
 
 def server(setup: Setup) -> None:
+    """Time the server's start, and one client's requests."""
     starting, started = local_server(setup.scratch / "alone", "--concepts", setup.saved, "--device", setup.device), []
     with ExitStack() as stack:
         report("Server start", lambda _: started.append(stack.enter_context(starting)), [0], 0, own=False)
@@ -66,6 +71,7 @@ def server(setup: Setup) -> None:
 
 
 def main() -> None:
+    """Run the parts that the command line chooses, and print Markdown tables."""
     parts: dict[str, Any] = {part.__name__: part for part in (library, commands, server, *COMPARISONS)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of photographs")
@@ -79,8 +85,8 @@ def main() -> None:
         for part in (part for part in chosen if part not in COMPARISONS):  # first, or the peers would count as memory
             part(setup)
         print("\n| popout | ms | Against | ms | Ratio |\n|---|---|---|---|---|")
-        for name, ours, rival, theirs in (row for part in chosen if part in COMPARISONS for row in part(setup)):
-            print(f"| {name} | {ours:.0f} | {rival} | {theirs:.0f} | {theirs / ours:.2f} |", flush=True)
+        for name, ours, peer, theirs in (row for part in chosen if part in COMPARISONS for row in part(setup)):
+            print(f"| {name} | {ours:.0f} | {peer} | {theirs:.0f} | {theirs / ours:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

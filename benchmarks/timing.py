@@ -14,7 +14,7 @@ Work = Callable[[Any], object]
 
 
 def in_turns(works: Sequence[Work], inputs: Sequence[Any], warm: int = 1) -> list[float]:
-    """Each work's median milliseconds, after all have been run on the first `warm` inputs."""
+    """Return each work's median milliseconds on the `inputs`, after warming up on the first `warm` of them."""
     times: list[list[float]] = [[] for _ in works]
     for given in (*inputs[:warm], *inputs):
         for work, taken in zip(works, times, strict=True):
@@ -25,12 +25,13 @@ def in_turns(works: Sequence[Work], inputs: Sequence[Any], warm: int = 1) -> lis
 
 
 def run(*command: object, **options: Any) -> None:
+    """Run a command quietly, and raise if it fails."""
     subprocess.run(list(map(str, command)), check=True, capture_output=True, **options)
 
 
 @contextmanager
 def peak_megabytes(own: bool) -> Iterator[list[int]]:
-    """Resident memory, sampled, as the list's only item: of this process if `own`, else of all that it has started."""
+    """Give a list whose one item is the peak resident memory, of this process if `own` or else of its children."""
     peak, over, process = [0], threading.Event(), psutil.Process()
 
     def watch() -> None:

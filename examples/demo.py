@@ -13,6 +13,7 @@ WORKSPACE, OUT = Path("data/demo"), Path("out/demo")
 
 
 def query_every_endpoint(server: Server) -> None:
+    """Send one of the sample's validation images to each endpoint."""
     dataset = Dataset.load(WORKSPACE / "data/dataset.json")
     scene = dataset.labelled("val")[0]
     wanted = (scene.instances or [])[0]
@@ -30,6 +31,7 @@ def query_every_endpoint(server: Server) -> None:
 
 
 def main() -> None:
+    """Build, serve and query the sample's model, and then draw the gallery."""
     OUT.mkdir(parents=True, exist_ok=True)
     print(f"== Running dvc repro on the built-in sample, in {WORKSPACE}", flush=True)
     reproduce(WORKSPACE, {"ingest": {"folder": "data/sample"}})

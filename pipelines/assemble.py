@@ -10,6 +10,7 @@ from popout.io.manifest import BOTTOM_UP_FILE, TOP_DOWN_FILE, Manifest
 
 
 def main(settings: Settings) -> None:
+    """Copy the stages' weights and corpus to data/model, and write its configuration and manifest."""
     paper = settings.method == "paper"
     parts = {file.name: file for file in (DATA / ("paper_corpus" if paper else "index/corpus")).iterdir()}
     parts[TOP_DOWN_FILE] = DATA / "networks/unified_4.safetensors" if paper else DATA / "background" / WEIGHTS
@@ -18,7 +19,7 @@ def main(settings: Settings) -> None:
         for name, file in parts.items():
             if file.exists():  # without labels there is no top-down half
                 shutil.copyfile(file, out / name)
-        config = ModelConfig(paper=settings.paper) if paper else start_config()
+        config = ModelConfig(paper=settings.paper.config()) if paper else start_config()
         Manifest.seal(out, settings.method, None if paper else DINOV2, config)
 
 

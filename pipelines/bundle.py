@@ -19,6 +19,7 @@ MAX_BYTES = 10_000_000
 
 
 def main(voc: Path, benchmarks: list[Path]) -> None:
+    """Run the pipeline on `voc`, report on the `benchmarks` too, and replace the bundled model."""
     if not (voc / "Annotations").is_dir():
         sys.exit(f"{voc} has no Annotations folder; give the one that has, as in: make bundle DATA=VOCdevkit/VOC2007")
     changes = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
@@ -34,14 +35,14 @@ def main(voc: Path, benchmarks: list[Path]) -> None:
         sys.exit(f"{model} is over {MAX_BYTES / 1e6:g} MB; lower index.prototypes in pipelines/bundle.yaml")
     parameters = yaml.safe_load((WORKSPACE / "params.yaml").read_bytes())
     parameters["ingest"]["folder"] = voc.resolve().name
-    data, figures, registration = (
+    data, metrics, registration = (
         json.loads((WORKSPACE / METRICS / f"{name}.json").read_bytes()) for name in ("data", "model", "registration")
     )
     shutil.rmtree(TARGET, ignore_errors=True)
     shutil.copytree(model, TARGET)
     trained = {i.label for record in Dataset.load(WORKSPACE / DATASET).training() for i in record.instances or []}
     data |= {"sha256": registration["data_sha256"], "class_names": sorted(trained)}
-    provenance = {"data": data, "parameters": parameters, "figures": figures}
+    provenance = {"data": data, "parameters": parameters, "figures": metrics}
     write_json(TARGET / "provenance.json", provenance | {"torch": version("torch")})
     print(f"Bundled the model in {TARGET}")
 

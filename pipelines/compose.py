@@ -12,12 +12,14 @@ from popout.data.encoded import EncodedScenes
 
 
 def main(settings: Settings, out: Path) -> None:
+    """Write the scenes, their labels, their features and their objects' crops to `out`."""
     encoder = open_encoder()
     for part in ("images", "features", "crops"):
         (out / part).mkdir()
     records = compose(Dataset.load(DATASET).training(), settings.compose.families, out / "images")
     EncodedScenes(out / "features", encoder.device).encode(records, encoder)
-    encode_crops(records, encoder, out / "crops", jitters=0, background_share=0.25, most=3)  # pasting has jittered
+    # Pasting has already varied these objects, so they need no jitter.
+    encode_crops(records, encoder, out / "crops", jitters=0, background_share=0.25, per_class=3)
     Dataset("composed", records, [], [], []).moved(out, DATA / "composed").save(out / DATASET.name)
 
 

@@ -8,12 +8,13 @@ from pipelines.stage import DATASET, build
 from popout.data.crops import encode_crops
 from popout.data.dataset import Dataset
 
-MOST = 20  # objects of one class from one image
+PER_CLASS = 20  # The most objects of one class that are taken from one image.
 
 
 def main(settings: Settings, out: Path) -> None:
+    """Write the crops' features to `out`."""
     encoder, records = open_encoder(), Dataset.load(DATASET).training()
-    encode_crops(records, encoder, out, settings.crop.jitters, settings.crop.background_share, MOST)
+    encode_crops(records, encoder, out, settings.crop.jitters, settings.crop.background_share, PER_CLASS)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from popout.data.encoded import EncodedScenes
 
 
 def main(settings: Settings, out: Path) -> None:
+    """Write the images' features to `out`."""
     encoder = open_encoder()
     EncodedScenes(out, encoder.device).encode(Dataset.load(DATASET).training(), encoder)
 

@@ -19,7 +19,7 @@ def main(settings: Settings) -> None:
     pretrained = pretrained_classes(settings, settings.method == "fast" and settings.start.weights == "bundled")
     metrics, bundled = measure(model, dataset, settings, pretrained), json.loads(BASELINE.read_bytes())
     bars = [
-        {"split": split, "figure": name, "model": which, "percent": value}
+        {"split": split, "metric": name, "model": which, "percent": value}
         for which, measured in (("trained", metrics), ("bundled", bundled))
         for split, values in measured.items()
         for name, value in values.items()
@@ -36,7 +36,7 @@ def main(settings: Settings) -> None:
         for folder in sorted(own.benchmarks.glob("*/")) if model.manifest.top_down else []:
             metrics |= write_tables(model, dataset, ingest_plain(folder), pretrained, own.max_images, out / folder.name)
     with output("plots") as out:
-        write_json(out / "figures.json", bars)
+        write_json(out / "metrics.json", bars)
         write_json(out / "losses.json", points)
     write_json(METRICS / "model.json", metrics)
 

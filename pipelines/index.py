@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from pipelines.encoding import SPACE, open_corpus, start_config
+from pipelines.corpus import SPACE, open_corpus
+from pipelines.encoding import start_config
 from pipelines.settings import Settings
 from pipelines.stage import build
 from popout.io.tensors import save_tensors
@@ -10,6 +11,7 @@ from popout.training.bottom_up.corpus import fit_space, write_corpus
 
 
 def main(settings: Settings, out: Path) -> None:
+    """Write the patch space, the corpus and the background model to `out`."""
     features, head = open_corpus()
     sample = features.sample(settings.index.sample)
     if settings.start.weights == "none":

@@ -12,13 +12,14 @@ from popout.data.mining import exemplars, mine
 
 
 def main(settings: Settings, out: Path) -> None:
+    """Write the mined labels and masks, and the features of some instances' crops, to `out`."""
     encoder, training = open_encoder(), Dataset.load(DATASET).training()
     for part in ("masks", "crops"):
         (out / part).mkdir()
     records = mine(training, EncodedScenes(DATA / "features", encoder.device), settings.mine.classes, out / "masks")
-    encode_crops(exemplars(records), encoder, out / "crops", jitters=0, background_share=0, most=1)
-    taught = records[: round(settings.mine.share * len(training))]
-    Dataset("mined", taught, [], [], []).moved(out, DATA / "mined").save(out / DATASET.name)
+    encode_crops(exemplars(records), encoder, out / "crops", jitters=0, background_share=0, per_class=1)
+    kept = records[: round(settings.mine.share * len(training))]
+    Dataset("mined", kept, [], [], []).moved(out, DATA / "mined").save(out / DATASET.name)
 
 
 if __name__ == "__main__":

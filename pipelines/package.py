@@ -6,6 +6,7 @@ from popout.serving.archives import build_archives
 
 
 def main(settings: Settings) -> None:
+    """Write one archive for each endpoint to data/archives."""
     with output("archives") as out:
         build_archives(DATA / "champion", out)
 

@@ -11,8 +11,9 @@ from popout.papers.siva.corpus import write_pixel_corpus
 
 
 def main(settings: Settings, out: Path) -> None:
+    """Write the corpus's small images and their index to `out`."""
     records = track(Dataset.load(DATASET).corpus(), "Indexing")
-    write_pixel_corpus((read_image(record.path).rgb for record in records), out, settings.paper)
+    write_pixel_corpus((read_image(record.path).rgb for record in records), out, settings.paper.config())
 
 
 if __name__ == "__main__":

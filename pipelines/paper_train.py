@@ -1,4 +1,4 @@
-"""He et al.'s two stages, for the model's network and, on request, for the others of their Table 1."""
+"""Train He et al.'s network in its two stages and, on request, the others of their Table 1."""
 
 import hashlib
 import shutil
@@ -14,14 +14,17 @@ from popout.training.loop import Curves
 
 
 def main(settings: Settings, out: Path) -> None:
+    """Write the networks and their loss curves to `out`. A killed run resumes from its checkpoints."""
     own, dataset = settings.paper_train, Dataset.load(DATASET)
     records, curves = dataset.training(), Curves()
-    bookmarks = CACHE / "bookmarks" / hashlib.sha256(repr((records, own.schedule, settings.seed)).encode()).hexdigest()
-    batches = Batches(records, own.schedule, settings.paper)
+    checkpoints = (
+        CACHE / "checkpoints" / hashlib.sha256(repr((records, own.schedule, settings.seed)).encode()).hexdigest()
+    )
+    batches = Batches(records, own.schedule, settings.paper.config())
     for name in [MAIN, *(COMPARED if own.comparisons else [])] if batches.classes else []:
-        curves |= train(name, batches, settings.seed, choose_device("auto"), bookmarks, out)
+        curves |= train(name, batches, settings.seed, choose_device("auto"), checkpoints, out)
     write_json(out / CURVES, curves)
-    shutil.rmtree(bookmarks, ignore_errors=True)
+    shutil.rmtree(checkpoints, ignore_errors=True)
 
 
 if __name__ == "__main__":

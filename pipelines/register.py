@@ -27,7 +27,7 @@ CODE = ("src", "pipelines", "dvc.yaml")
 
 
 def _commit() -> str:
-    """Of the checkout, and whether its code has changed since. Parameters are recorded apart."""
+    """Return the checkout's commit, with "-dirty" if its code has changed since. Parameters are recorded apart."""
 
     def git(*arguments: str) -> str:
         return subprocess.run(["git", *arguments], capture_output=True, text=True).stdout.strip()
@@ -37,17 +37,18 @@ def _commit() -> str:
 
 
 def main(settings: Settings) -> None:
+    """Register data/model, and write the champion to data/champion and the outcome to metrics/registration.json."""
     # A queued experiment runs in a temporary copy, which DVC deletes. DVC_ROOT is the real checkout.
     if (root := os.environ.get("DVC_ROOT")) and not os.environ.get("MLFLOW_TRACKING_URI"):
         os.environ["MLFLOW_TRACKING_URI"] = str(URL.create("sqlite", database=f"{root}/{DATABASE}"))
     dataset = Dataset.load(DATASET)
-    asked = protocol(dataset, "val", settings)
-    trial = Run(
+    validation = protocol(dataset, "val", settings)
+    record = Run(
         name=f"popout-{dataset.name}-{settings.method}",
         parameters=flatten(settings.model_dump(mode="json", by_alias=True)),
         origin={
             "data_sha256": dataset.fingerprint(),
-            "protocol_sha256": asked.fingerprint(),
+            "protocol_sha256": validation.fingerprint(),
             "git_commit": _commit(),
             "code_sha256": code_sha256(),
             "precision": str(choose_precision(choose_device("auto"))),
@@ -56,12 +57,12 @@ def main(settings: Settings) -> None:
         metrics=json.loads((METRICS / "model.json").read_bytes()),
         curves=loss_curves(settings),
     )
-    outcome = Tracker().register(trial, DATA / "model", DATA / "report", lambda uri: evaluate(load(uri), asked))
-    print(f"{trial.name} version {outcome.version} is @{outcome.alias}: {outcome.reason}")
+    outcome = Tracker().register(record, DATA / "model", DATA / "report", lambda uri: evaluate(load(uri), validation))
+    print(f"{record.name} version {outcome.version} is @{outcome.alias}: {outcome.reason}")
     with output("champion") as out:
-        shutil.copytree(fetch(f"models:/{trial.name}@champion"), out, dirs_exist_ok=True)
-    data = {"data_sha256": trial.origin["data_sha256"]}
-    write_json(METRICS / "registration.json", {"name": trial.name, **data, **vars(outcome)})
+        shutil.copytree(fetch(f"models:/{record.name}@champion"), out, dirs_exist_ok=True)
+    data = {"data_sha256": record.origin["data_sha256"]}
+    write_json(METRICS / "registration.json", {"name": record.name, **data, **vars(outcome)})
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from popout.data.sample import write_sample
 
 
 def main(settings: Settings) -> None:
+    """Write the images and their labels to data/sample."""
     with output("sample") as out:
         write_sample(out, settings.sample.images)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from safetensors.torch import load_file
 
-from pipelines.encoding import SPACE, open_corpus
+from pipelines.corpus import SPACE, open_corpus
 from pipelines.settings import Settings
 from pipelines.stage import CURVES, DATA, WEIGHTS, build, write_json
 from popout.io.tensors import save_tensors
@@ -13,6 +13,7 @@ from popout.training.loop import seeded
 
 
 def main(settings: Settings, out: Path) -> None:
+    """Write the saliency head and its loss curves to `out`."""
     own, random = settings.self_train, seeded(settings.seed)
     features, head = open_corpus()
     head.space.load_state_dict(load_file(DATA / "index" / SPACE))

@@ -1,4 +1,4 @@
-"""params.yaml, typed and checked."""
+"""The sections of params.yaml, typed and checked. That file explains each parameter."""
 
 import re
 from pathlib import Path
@@ -14,6 +14,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    model_validator,
 )
 
 from popout.config import PaperConfig
@@ -25,14 +26,20 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Section(BaseModel):
+    """A section of params.yaml. It refuses unknown keys, so that a typo is never ignored."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
 class Sample(Section):
+    """The size of the built-in data set."""
+
     images: Annotated[int, Field(ge=16)]
 
 
 class Ingest(Section):
+    """Where the data set is, and how it is split."""
+
     folder: Path
     corpus: Path
     format: Literal["auto", "none", *FORMATS]  # type: ignore[valid-type]
@@ -43,47 +50,66 @@ class Ingest(Section):
 
     @property
     def dataset_name(self) -> str:
+        """The data set's name as the registry has it: lower-case words joined by hyphens."""
         name = self.folder.resolve().name if self.name == "auto" else self.name
         return re.sub(r"\W+", "-", name.lower()).strip("-") or "data"
 
 
 class Validate(Section):
+    """How many errors a data set may have."""
+
     max_fault_share: Share
 
 
 class Start(Section):
+    """The weights that training starts from."""
+
     weights: Literal["bundled", "none"]
 
 
 class Crop(Section):
+    """How objects are cropped for stage 1."""
+
     jitters: NonNegativeInt
     background_share: Share
 
 
 class Compose(Section):
+    """How many scenes are composed."""
+
     families: NonNegativeInt
 
 
 class Index(Section):
+    """How much of the corpus is kept."""
+
     prototypes: PositiveInt
     sample: PositiveInt
 
 
 class Mine(Section):
+    """How many unnamed classes are mined, and how much they are trained on."""
+
     classes: NonNegativeInt
     share: Share
 
 
 class Training(Section):
+    """The length and learning rate of a training stage."""
+
     epochs: NonNegativeFloat
     learning_rate: PositiveFloat
 
 
 class TrainingWithBoxes(Training):
+    """The same for stage 2, which trains the box head first."""
+
     box_epochs: NonNegativeFloat
 
 
 class PaperTrain(Section):
+    """How He et al.'s networks are trained."""
+
     preset: Literal["short", "published"]
     comparisons: bool
     short: Schedule
@@ -91,10 +117,35 @@ class PaperTrain(Section):
 
     @property
     def schedule(self) -> Schedule:
+        """The chosen preset."""
         return getattr(self, self.preset)
 
 
+class Paper(Section):
+    """The fields of `PaperConfig` that can change without indexing or training again."""
+
+    neighbours: int
+    sift_weight: float
+    salient: float
+    segment_scale: float
+    words: int
+    overlap: float
+    windows: Literal["sliding", "proposals"]
+    proposals: int
+
+    @model_validator(mode="after")
+    def _check(self) -> "Paper":
+        self.config()
+        return self
+
+    def config(self) -> PaperConfig:
+        """Return the whole configuration, with defaults for the other fields."""
+        return PaperConfig(**self.model_dump())
+
+
 class Evaluate(Section):
+    """How a model is measured."""
+
     exemplars: Annotated[int, Field(ge=1, le=16)]
     sets: PositiveInt
     max_images: PositiveInt
@@ -103,11 +154,13 @@ class Evaluate(Section):
 
 
 class Settings(Section):
+    """The whole of params.yaml."""
+
     method: Literal["fast", "paper"]
     seed: NonNegativeInt
     sample: Sample
     ingest: Ingest
-    gate: Validate = Field(alias="validate")  # pydantic has a method of that name
+    validation: Validate = Field(alias="validate")  # pydantic has a method of that name
     start: Start
     crop: Crop
     compose: Compose
@@ -117,15 +170,16 @@ class Settings(Section):
     train_association: Training
     train_background: TrainingWithBoxes
     paper_train: PaperTrain
-    paper: PaperConfig
+    paper: Paper
     evaluate: Evaluate
 
 
 def read_settings(path: Path = Path("params.yaml")) -> Settings:
+    """Read the parameters, or raise an InputError that names each wrong one."""
     try:
         return Settings.model_validate(yaml.safe_load(path.read_bytes()))
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-        raise InputError(f"{path}: {'; '.join(faults)}") from None
+        messages = (f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors())
+        raise InputError(f"{path}: {'; '.join(messages)}") from None

@@ -13,13 +13,13 @@ from popout.structures.saving import write_atomically
 
 DATA, METRICS = Path("data"), Path("metrics")
 DATASET = DATA / "dataset.json"
-CACHE = DATA / "cache"  # no stage's output: DVC would delete it before each run
-WEIGHTS, CURVES = "weights.safetensors", "curves.json"  # in a training stage's folder
+CACHE = DATA / "cache"  # This is no stage's output, since DVC would delete it before each run.
+WEIGHTS, CURVES = "weights.safetensors", "curves.json"  # The files in a training stage's folder.
 
 
 @contextmanager
 def output(name: str) -> Iterator[Path]:
-    """A folder that becomes data/NAME only once the stage has succeeded."""
+    """Give an empty folder that becomes data/NAME only once the stage has succeeded."""
     partial = DATA / f".{name}.partial"
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
@@ -29,10 +29,12 @@ def output(name: str) -> Iterator[Path]:
 
 
 def write_json(path: Path, value: object) -> None:
+    """Write a value as indented JSON, whole or not at all."""
     write_atomically(path, json.dumps(value, indent=2).encode() + b"\n")
 
 
 def run(main: Callable[[Settings], None]) -> None:
+    """Run a stage's `main` on params.yaml. An error of popout's ends it with one line, not a traceback."""
     try:
         main(read_settings())
     except PopoutError as error:
@@ -40,7 +42,10 @@ def run(main: Callable[[Settings], None]) -> None:
 
 
 def build(method: str, name: str, main: Callable[[Settings, Path], None]) -> None:
-    """Run a stage of one method, which fills data/NAME. DVC has no optional stages: the other leaves a note."""
+    """Run a stage that only one `method` needs, and that fills data/NAME.
+
+    DVC has no optional stages, so under the other method the stage leaves only a note there.
+    """
 
     def chosen(settings: Settings) -> None:
         with output(name) as out:

@@ -1,4 +1,4 @@
-"""He et al.'s stage 1."""
+"""Train the association head, which compares a crop with exemplars. This is He et al.'s stage 1."""
 
 from pathlib import Path
 
@@ -14,10 +14,11 @@ from popout.io.manifest import TOP_DOWN_FILE
 from popout.io.tensors import save_tensors
 from popout.modeling.top_down import TopDown
 from popout.training.loop import seeded
-from popout.training.top_down.association_stage import fit_kinds, fit_space, train_association
+from popout.training.top_down.association_stage import fit_base_classes, fit_space, train_association
 
 
 def main(settings: Settings, out: Path) -> None:
+    """Write the heads' weights and the loss curves to `out`. Without labels there are no weights."""
     own, random, device = settings.train_association, seeded(settings.seed), choose_device("auto")
     config = start_config()
     episodes = Episodes(EncodedScenes(DATA / "features", device), EncodedCrops(DATA / "crops", device), random, config)
@@ -27,7 +28,7 @@ def main(settings: Settings, out: Path) -> None:
             heads.load_weights(load_file(START / TOP_DOWN_FILE))
         else:
             fit_space(heads.association, episodes)
-        fit_kinds(heads.association, episodes)
+        fit_base_classes(heads.association, episodes)
         curves = train_association(heads.association, episodes, own.epochs, own.learning_rate)
         save_tensors(heads.state_dict(), out / WEIGHTS)
     write_json(out / CURVES, curves)

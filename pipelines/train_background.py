@@ -1,4 +1,4 @@
-"""The box head, and then He et al.'s stage 2."""
+"""Train the box head, and then the detector and the refiner on whole scenes. This is He et al.'s stage 2."""
 
 from pathlib import Path
 
@@ -16,10 +16,11 @@ from popout.modeling.top_down import TopDown
 from popout.training.loop import seeded
 from popout.training.top_down.background_stage import train_background, train_boxes
 from popout.training.top_down.source import TrainingSource
-from popout.training.top_down.targets import masked_lessons, photograph_lessons
+from popout.training.top_down.targets import targets_from_boxes, targets_from_masks
 
 
 def main(settings: Settings, out: Path) -> None:
+    """Write the heads' weights and the loss curves to `out`. Without labels there are no weights."""
     own, random, device = settings.train_background, seeded(settings.seed), choose_device("auto")
     config = start_config()
     photographs = Episodes(
@@ -27,20 +28,22 @@ def main(settings: Settings, out: Path) -> None:
     )
     heads, curves = TopDown(config).to(device), {}
 
-    def made(source: Source, scenes: EncodedScenes) -> list[TrainingSource]:
+    def generated(source: Source, scenes: EncodedScenes) -> list[TrainingSource]:
         episodes = Episodes(scenes, EncodedCrops(DATA / source / "crops", device), random, config, source)
-        lessons = masked_lessons(Dataset.load(DATA / source / DATASET.name).records, scenes)
-        return [TrainingSource(episodes, lessons)] if episodes.classes else []
+        targets = targets_from_masks(Dataset.load(DATA / source / DATASET.name).records, scenes)
+        return [TrainingSource(episodes, targets)] if episodes.classes else []
 
     if photographs.classes:
         heads.load_weights(load_file(DATA / "association" / WEIGHTS))
-        lessons = photograph_lessons(Dataset.load(DATASET).training(), photographs, heads.association)
-        courses = [
-            TrainingSource(photographs, lessons),
-            *made("composed", EncodedScenes(DATA / "composed/features", device)),
+        targets = targets_from_boxes(Dataset.load(DATASET).training(), photographs, heads.association)
+        sources = [
+            TrainingSource(photographs, targets),
+            *generated("composed", EncodedScenes(DATA / "composed/features", device)),
         ]
-        curves = train_boxes(heads, courses, own.box_epochs, own.learning_rate)  # mined parts would split wholes
-        curves |= train_background(heads, courses + made("mined", photographs.scenes), own.epochs, own.learning_rate)
+        curves = train_boxes(heads, sources, own.box_epochs, own.learning_rate)  # Mined parts would split wholes.
+        curves |= train_background(
+            heads, sources + generated("mined", photographs.scenes), own.epochs, own.learning_rate
+        )
         save_tensors(heads.state_dict(), out / WEIGHTS)
     write_json(out / CURVES, curves)
 

@@ -18,7 +18,7 @@ def main(settings: Settings) -> None:
     """Write the full report, print its start, and raise an InputError if the data set fails."""
     dataset = Dataset.load(DATA / "ingested.json")
     report = IngestReport(**json.loads((DATA / "intake.json").read_bytes()))
-    result = check(dataset, report, settings.gate.max_fault_share)
+    result = check(dataset, report, settings.validation.max_fault_share)
     counts = [f"{name}: {count}" for name, count in result.counts.items()]
     title = f"The data set {dataset.name} {'failed' if result.failures else 'passed'} validation"
     whole = [title, "", *counts, "", *_lines(result.failures, "FAILED: "), *_lines(result.warnings, ""), ""]

@@ -16,7 +16,7 @@ COPIED = ("src", "pipelines", "dvc.yaml", ".dvcignore", "MLproject")
 
 
 def prepare(workspace: Path, changes: dict[str, Any]) -> None:
-    """Copy the pipeline there, with `changes` to its parameters. Outputs of an earlier run stay, for DVC to reuse."""
+    """Copy the pipeline to `workspace`, with `changes` to its parameters. Earlier outputs stay, for DVC to reuse."""
     for folder in (".dvc", "data/corpus", "data/benchmarks"):
         (workspace / folder).mkdir(parents=True, exist_ok=True)
     for name in COPIED:
@@ -33,7 +33,10 @@ def prepare(workspace: Path, changes: dict[str, Any]) -> None:
 
 
 def environment(workspace: Path, tracking: Path = CHECKOUT) -> dict[str, str]:
-    """Stages run this Python on the workspace's copy of the code, and by default record in the checkout's MLflow."""
+    """Return the variables with which stages run this Python on the workspace's copy of the code.
+
+    They record in the MLflow database in the folder `tracking`, unless MLFLOW_TRACKING_URI names another.
+    """
     return {
         "MLFLOW_TRACKING_URI": f"sqlite:///{tracking / DATABASE}",
         **os.environ,
@@ -43,6 +46,7 @@ def environment(workspace: Path, tracking: Path = CHECKOUT) -> dict[str, str]:
 
 
 def reproduce(workspace: Path, changes: dict[str, Any]) -> None:
+    """Run the whole pipeline in `workspace`, with `changes` to its parameters, and exit if it fails."""
     prepare(workspace, changes)
     if subprocess.run(["dvc", "repro"], cwd=workspace, env=environment(workspace)).returncode:
         sys.exit(f"the pipeline failed in {workspace}")

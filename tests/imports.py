@@ -1,29 +1,26 @@
 """Which of the project's files a module imports, directly or not."""
 
-import ast
+from functools import cache
 from pathlib import Path
+
+import grimp
+
+from popout.model import METHODS
 
 ROOT = Path(__file__).parents[1]
 
 
-def file_of(module):
-    for base in (ROOT / "src", ROOT):
-        if (file := base / f"{module.replace('.', '/')}.py").is_file():
-            return file
-    return None
+@cache
+def import_graph():
+    graph = grimp.build_graph("popout", "pipelines", exclude_type_checking_imports=True, cache_dir=None)
+    for method in METHODS.values():  # A model imports its method by name.
+        graph.add_import(importer="popout.model", imported=method.partition(":")[0])
+    for module in graph.find_modules_directly_imported_by("pipelines.settings"):  # These only check parameters.
+        graph.remove_import(importer="pipelines.settings", imported=module)
+    return graph
 
 
-def imported_files(file):
-    """Imports inside functions are not followed, but for those by which a model opens its method.
-
-    Nor are those of the settings, which only check the `paper` method's parameters.
-    """
-    found, waiting = set(), [file]
-    while waiting:
-        if (file := waiting.pop()) and file not in found:
-            found.add(file)
-            tree = ast.parse(file.read_text())
-            nodes = ast.walk(tree) if file.name == "model.py" else tree.body
-            for node in (node for node in nodes if isinstance(node, ast.ImportFrom) and file.name != "settings.py"):
-                waiting += [file_of(node.module), *(file_of(f"{node.module}.{name.name}") for name in node.names)]
-    return {str(file.relative_to(ROOT)) for file in found}
+def imported_files(module):
+    """Return the paths of a module and of all that it imports, without their endings."""
+    modules = {module} | import_graph().find_upstream_modules(module)
+    return {"src/" * name.startswith("popout") + name.replace(".", "/") for name in modules}

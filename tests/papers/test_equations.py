@@ -14,12 +14,12 @@ from skimage.color import rgb2lab
 from skimage.segmentation import felzenszwalb
 
 from pipelines.settings import read_settings
-from popout.papers.he.windows import Sum, positive, sliding_windows
+from popout.papers.he.windows import WindowSum, positive, sliding_windows
 from popout.papers.siva import density, descriptors, proposals
 from popout.structures.boxes import Boxes, iou
 from tests.imports import ROOT
 
-CONFIG = read_settings(ROOT / "params.yaml").paper
+CONFIG = read_settings(ROOT / "params.yaml").paper.config()
 
 
 def cells(rows, columns):
@@ -151,6 +151,6 @@ def test_equations_1_and_2(seed):
     windows = Boxes.of(xyxy, np.random.default_rng(seed).random(len(xyxy)) ** (1 + seed % 200))
     for (x0, y0, x1, y1), y in zip(xyxy, windows.scores, strict=True):
         saliency[y0:y1, x0:x1] += y * (y > 1 - y)
-    summed = Sum.of(windows)
+    summed = WindowSum.of(windows)
     assert np.allclose(summed.render((31, 23), 31, 23), saliency / max(saliency.max(), 1e-9), atol=1e-5)
     assert saliency[int(summed.peak[1]), int(summed.peak[0])] == pytest.approx(saliency.max())

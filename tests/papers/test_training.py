@@ -14,7 +14,7 @@ from popout.data.ingest import ingest_plain
 from popout.data.sample import write_sample
 from popout.papers.he.networks import Layout, Network
 from popout.training import checkpoint
-from popout.training.he.batches import UNNAMED, Batches
+from popout.training.he.batches import NO_CLASS, Batches
 from popout.training.he.stages import COMPARED, MAIN, train
 from tests.imports import ROOT
 
@@ -41,7 +41,9 @@ def test_the_unified_network_reads_stacked_channels_with_a_copied_convolution():
         .flatten(0, 1)[None]
     )
     expected = network.trunk(F.conv2d(stacked, torch.cat([pretrained["conv1.weight"]] * 3, 1) / 3, None, 2, 3))
-    assert torch.allclose(network.together(*network.apart(pixels[None, :2], pixels[2:])), expected, atol=1e-4)
+    assert torch.allclose(
+        network.pair_features(*network.encode_inputs(pixels[None, :2], pixels[2:])), expected, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("preset", ["short", "published"])
@@ -51,7 +53,7 @@ def test_batches_have_their_share_of_positives(records, preset, stage):
     assert batch.queries.shape == (50, 16, 16, 3) and batch.sets.shape[1:] == (3, 16, 16, 3)
     assert batch.same.sum() == {"short": 25, "published": 15}[preset]
     assert ((batch.classes[:, 0] == batch.classes[:, 1]) == batch.same).all()
-    assert (batch.classes[:, 0] == UNNAMED).any() == (stage == "of_windows")
+    assert (batch.classes[:, 0] == NO_CLASS).any() == (stage == "of_windows")
     assert len(batch.sets) == {"short": 4, "published": 50}[preset]
     assert all(len(batch.classes[batch.chosen == i, 1].unique()) == 1 for i in range(len(batch.sets)))
 
@@ -67,7 +69,7 @@ def test_each_compared_network_trains_and_loads(records, name, tmp_path):
 
 @pytest.mark.parametrize("preset", ["short", "published"])
 @pytest.mark.parametrize("last", [2, 6])
-def test_a_killed_run_goes_on_and_ends_with_the_same_weights(records, preset, last, tmp_path, monkeypatch):
+def test_a_killed_run_resumes_and_ends_with_the_same_weights(records, preset, last, tmp_path, monkeypatch):
     def run(folder, most):
         batches, drawn = Batches(records, tiny(preset), PaperConfig()), []
         real = batches._batch

@@ -17,7 +17,7 @@ from popout.structures.boxes import iou
 from popout.training.bottom_up.adapt import adapt
 from tests.imports import ROOT
 
-CONFIG, CUP = read_settings(ROOT / "params.yaml").paper, np.array([[150, 100, 380, 330]])
+CONFIG, CUP = read_settings(ROOT / "params.yaml").paper.config(), np.array([[150, 100, 380, 330]])
 
 
 def untrained(folder, **changes):

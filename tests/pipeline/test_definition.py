@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import yaml
 
@@ -10,13 +12,29 @@ STAGES = yaml.safe_load((ROOT / "dvc.yaml").read_text())["stages"]
 
 @pytest.mark.parametrize("name", STAGES)
 def test_each_stage_depends_on_the_code_that_it_imports(name):
-    deps = STAGES[name]["deps"]
-    assert not [f for f in imported_files(ROOT / f"pipelines/{name}.py") if not any(f.startswith(dep) for dep in deps)]
+    deps = {Path(dep.removesuffix(".py")) for dep in STAGES[name]["deps"]}
+    imported = imported_files(f"pipelines.{name}") - {"src/popout/errors"}  # No output depends on an error's class.
+    assert not [file for file in imported if deps.isdisjoint([Path(file), *Path(file).parents])]
+
+
+@pytest.mark.parametrize(
+    ("edited", "allowed"),
+    [
+        ("cli", set()),
+        ("annotation", set()),
+        ("serving", {"package"}),
+        ("evaluation", {"baseline", "evaluate", "register"}),
+        ("bundled", {"start", "baseline", "evaluate"}),
+    ],
+)
+def test_editing_other_code_trains_nothing_again(edited, allowed):
+    deps = {f"src/popout/{edited}", "src/popout", "src"}
+    assert {name for name, stage in STAGES.items() if deps & set(stage["deps"])} <= allowed
 
 
 def test_no_label_trained_part_feeds_discovery():
-    code = {f for stage in ("index", "self_train") for f in imported_files(ROOT / f"pipelines/{stage}.py")}
-    assert not [f for f in code if "top_down" in f or f.endswith("episodes.py")]
+    code = {f for stage in ("index", "self_train") for f in imported_files(f"pipelines.{stage}")}
+    assert not [f for f in code if "top_down" in f or f.endswith("episodes")]
 
 
 @pytest.mark.parametrize(
@@ -25,6 +43,7 @@ def test_no_label_trained_part_feeds_discovery():
         ("jitters:", "jiters:", "crop.jiters"),
         ("val_share: 0.2", "val_share: 20", "ingest.val_share"),
         ("words: 64", "wrods: 64", "paper.wrods"),
+        ("salient: 0.75", "salient: 7", "paper.*salient and overlap"),
         ("side: 32", "side: 2", "paper_train.short.*side must be"),
         ("seed: 0", "seed: [", "YAML"),
     ],

@@ -96,12 +96,12 @@ def workspace(tmp_path_factory):
     return folder
 
 
-def test_one_run_holds_parameters_curves_figures_and_pictures(workspace):
+def test_one_run_holds_parameters_curves_metrics_and_pictures(workspace):
     client = registry(workspace)
     recorded = client.get_run(client.get_model_version_by_alias(NAME, "champion").run_id)
-    figures = metrics(workspace, "model")["val"]
-    assert min(figures[name] for name in ("identify_map", "location_map", "box_ap50", "eer")) > 70
-    assert {name: recorded.data.metrics[f"val/{name}"] for name in figures} == figures
+    measured = metrics(workspace, "model")["val"]
+    assert min(measured[name] for name in ("identify_map", "location_map", "box_ap50", "eer")) > 70
+    assert {name: recorded.data.metrics[f"val/{name}"] for name in measured} == measured
     assert recorded.data.params["train_association.epochs"] == "2.0" and "mlflow.parentRunId" in recorded.data.tags
     assert len(client.get_metric_history(recorded.info.run_id, "loss/background/presence")) > 3
     assert "find_0.png" in [file.path for file in client.list_artifacts(recorded.info.run_id)]
@@ -123,11 +123,11 @@ print(model.manifest.fingerprint)
 
 
 def test_benchmarks_get_the_papers_tables(workspace):
-    figures = metrics(workspace, "model")
-    assert figures["again_k4"]["box_ap50"] > 70 and figures["again_stage1"]["identify_map"] > 70
+    measured = metrics(workspace, "model")
+    assert measured["again_k4"]["box_ap50"] > 70 and measured["again_stage1"]["identify_map"] > 70
     client = registry(workspace)
     run_id = client.get_model_version_by_alias(NAME, "champion").run_id
-    assert client.get_run(run_id).data.metrics["again_k16/eer"] == figures["again_k16"]["eer"]
+    assert client.get_run(run_id).data.metrics["again_k16/eer"] == measured["again_k16"]["eer"]
     assert [file.path for file in client.list_artifacts(run_id, "again")] == [
         "again/reliability.png",
         "again/tables.md",

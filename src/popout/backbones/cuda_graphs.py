@@ -28,6 +28,7 @@ class GraphReplay:
         self._pool = torch.cuda.graph_pool_handle()
 
     def __call__(self, pixels: Tensor) -> Tokens:
+        """Encode (B, H, W, 3) uint8 pixels as the network does, by replaying a graph where one is captured."""
         full = padded(pixels)
         with self._lock, torch.cuda.device(pixels.device), torch.inference_mode(False), torch.no_grad():
             self._seen[full.shape] += 1

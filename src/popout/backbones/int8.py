@@ -62,6 +62,7 @@ class NormedInt8Linear(_Int8Weights):
         self._then = "gelu" if gelu else "none"
 
     def __call__(self, x: Tensor) -> Tensor:
+        """Normalise tokens (..., C), and apply the layer to them."""
         rounded = F.layer_norm(x, x.shape[-1:], *self._to_codes, EPSILON).clamp_(ROUNDER, ROUNDER + 255)
         return self._product(rounded, NORMAL_STEP, SIGNED, self._bias, self._then)
 

@@ -1,7 +1,7 @@
 """Scenes composed from the training images, for what photographs of people and pets seldom show.
 
-They hold many alike, small or touching things, of kinds that exist nowhere else, in odd colours and light. Scenes come
-in families that share a background, a look and a few kinds, as the frames of one camera or microscope do.
+They hold many alike, small or touching things, of classes that exist nowhere else, in odd colours and light. Scenes
+come in families that share a background, a look and a few classes, as the frames of one camera or microscope do.
 """
 
 from dataclasses import dataclass
@@ -18,25 +18,28 @@ from popout.io.labels.entry import Instance, whole_pixels
 from popout.io.progress import track
 from popout.structures.boxes import area, intersection
 
-SIZE = (448, 336)  # 16 pixels a cell
-PIECE = 128  # the longer side of a cut-out
-FAMILY = MIN_CLASS_IMAGES  # scenes
-MOST = 160  # instances of one kind in a scene
+SIZE = (448, 336)  # The width and height of a scene, at 16 pixels a cell.
+PIECE = 128  # Pixels along the longer side of a cut-out.
+FAMILY = MIN_CLASS_IMAGES  # Scenes of a family that show all of its classes.
+MAX_INSTANCES = 160  # The most instances of one class in a scene.
 
 Random = np.random.Generator
 
 
 @dataclass(frozen=True)
-class Kind:
+class SyntheticClass:
+    """A class that exists only in one family of composed scenes."""
+
     label: str  # FAMILY/NUMBER/ORIGIN, where ORIGIN is the class that it was cut from, if any
-    pieces: list[Image.Image]
-    side: float
-    spread: float  # of the logarithm of an instance's size
-    turn: float  # degrees either way
-    fill: float  # about how much of a scene it covers
+    pieces: list[Image.Image]  # The RGBA cut-outs that its instances are copies of.
+    side: float  # The side of a typical instance, in pixels.
+    spread: float  # The standard deviation of the logarithm of an instance's size.
+    turn: float  # The largest rotation, in degrees either way.
+    fill: float  # About the share of a scene that its instances cover.
 
 
 def compose(records: list[Record], families: int, folder: Path) -> list[Record]:
+    """Write this many `families` of scenes and their instance masks into `folder`, and return their records."""
     sources = sorted(records, key=lambda record: record.key)
     objects: dict[str, list[tuple[Record, Instance]]] = {}
     for record in sources:
@@ -49,25 +52,31 @@ def compose(records: list[Record], families: int, folder: Path) -> list[Record]:
         backdrop = sources[random.integers(len(sources))]
         unseen = sorted(set(objects) - {instance.label for instance in backdrop.instances or []})
         origins = [str(label) for label in random.permutation(unseen)[:3]] + [""] * 3
-        kinds: list[Kind] = []
-        cousins, shape = random.random() < 0.45, int(random.integers(2**31))
-        for number in range(random.integers(1 + cousins, 4)):
-            origin = origins[number] if not cousins and random.random() < 0.5 else ""
+        classes: list[SyntheticClass] = []
+        look_alikes, shape = random.random() < 0.45, int(random.integers(2**31))
+        for number in range(random.integers(1 + look_alikes, 4)):
+            origin = origins[number] if not look_alikes and random.random() < 0.5 else ""
             if origin:
                 pieces = _cut_outs(objects[origin], random)
-            elif cousins and kinds:
-                pieces = [_cousin(kinds[0].pieces[0], _token(sources, np.random.default_rng(shape), random), random)]
+            elif look_alikes and classes:
+                pieces = [
+                    _look_alike(
+                        classes[0].pieces[0], _random_shape(sources, np.random.default_rng(shape), random), random
+                    )
+                ]
             else:
-                pieces = [_token(sources, np.random.default_rng(shape + number), random)]
+                pieces = [_random_shape(sources, np.random.default_rng(shape + number), random)]
             side = np.exp(random.uniform(np.log(36 if origin else 24), np.log(130)))
             fill = random.uniform(0.3, 1.1) if number == 0 and random.random() < 0.55 else random.uniform(0.01, 0.1)
             turn = random.choice([5, 5, 20, 180] if origin else [5, 180, 180])
-            kinds.append(Kind(f"{family}/{number}/{origin}", pieces, side, random.uniform(0.03, 0.22), turn, fill))
-        photograph, setting = read_image(backdrop.path).rgb, int(random.integers(2**31))
-        for number in range(FAMILY + 1):  # the last scene lacks a kind, so that "not here" is learnt in its setting
-            lacking = int(random.integers(len(kinds))) if number == FAMILY else None
-            shown = [kind for i, kind in enumerate(kinds) if i != lacking]
-            image, owners, instances = _scene(photograph, shown, np.random.default_rng(setting), random)
+            classes.append(
+                SyntheticClass(f"{family}/{number}/{origin}", pieces, side, random.uniform(0.03, 0.22), turn, fill)
+            )
+        photograph, shared = read_image(backdrop.path).rgb, int(random.integers(2**31))
+        for number in range(FAMILY + 1):  # the last scene lacks a class, so that "not here" is learnt on its background
+            lacking = int(random.integers(len(classes))) if number == FAMILY else None
+            shown = [synthetic for i, synthetic in enumerate(classes) if i != lacking]
+            image, owners, instances = _scene(photograph, shown, np.random.default_rng(shared), random)
             path = folder / f"{family}-{number}.jpg"
             image.save(path, quality=85)
             owners.save(path.with_suffix(".png"))
@@ -77,7 +86,7 @@ def compose(records: list[Record], families: int, folder: Path) -> list[Record]:
 
 
 def _cut_outs(objects: list[tuple[Record, Instance]], random: Random) -> list[Image.Image]:
-    """One object, or several of one class, parted from their backgrounds by GrabCut."""
+    """Cut one object, or several of one class, from their backgrounds by GrabCut."""
     pieces = []
     for i in random.permutation(len(objects))[: random.choice([1, 6])]:
         record, instance = objects[i]
@@ -97,8 +106,8 @@ def _cut_outs(objects: list[tuple[Record, Instance]], random: Random) -> list[Im
     return pieces
 
 
-def _token(sources: list[Record], shape: Random, random: Random) -> Image.Image:
-    """A thing of no class: a piece of some photograph in a plain shape, perhaps blurred, shaded or rimmed."""
+def _random_shape(sources: list[Record], shape: Random, random: Random) -> Image.Image:
+    """Make an object of no class: a piece of a photograph in a plain shape, perhaps blurred, shaded or rimmed."""
     size = (PIECE, int(PIECE * min(1, shape.uniform(0.25, 2))))
     piece = _excerpt(
         read_image(sources[random.integers(len(sources))].path).rgb, size, random.uniform(0.05, 0.5), random
@@ -114,8 +123,8 @@ def _token(sources: list[Record], shape: Random, random: Random) -> Image.Image:
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
-def _cousin(first: Image.Image, other: Image.Image, random: Random) -> Image.Image:
-    """A look-alike of `first`: the same thing in another colour, or partly or wholly with the face of `other`."""
+def _look_alike(first: Image.Image, other: Image.Image, random: Random) -> Image.Image:
+    """Return `first` in another colour, or partly or wholly with the surface of `other`."""
     pixels, face = np.asarray(first, np.float32), np.asarray(other)
     if random.random() < 0.5:
         shift = random.normal(size=3)
@@ -132,26 +141,28 @@ def _excerpt(image: Image.Image, size: tuple[int, int], share: float, random: Ra
 
 
 def _scene(
-    photograph: Image.Image, kinds: list[Kind], setting: Random, random: Random
+    photograph: Image.Image, classes: list[SyntheticClass], shared: Random, random: Random
 ) -> tuple[Image.Image, Image.Image, list[Instance]]:
-    """The scene, a picture of which instance (from 1) shows at each pixel, and the instances.
+    """Return a scene, a picture of which instance (from 1) shows at each pixel, and the instances.
 
-    `setting` draws what a family shares, and `random` what changes from scene to scene.
+    `shared` draws what a family has in common, and `random` what changes from scene to scene.
     """
-    share, blur = [(0.9, 0), (0.3, 0), (0.15, 2), (0.5, 60)][setting.integers(4)]
+    share, blur = [(0.9, 0), (0.3, 0), (0.15, 2), (0.5, 60)][shared.integers(4)]
     overlap, in_rows, opacity = (
-        setting.choice([0.02, 0.15, 0.3]),
-        setting.random() < 0.2,
-        setting.choice([1, 1, 1, 0.7]),
+        shared.choice([0.02, 0.15, 0.3]),
+        shared.random() < 0.2,
+        shared.choice([1, 1, 1, 0.7]),
     )
     image = _excerpt(photograph, SIZE, share, random).filter(ImageFilter.GaussianBlur(blur))
     instances: list[Instance] = []
     taken, owners = np.zeros((0, 4)), Image.new("L", SIZE)
-    for kind in kinds[::-1]:  # the first kind may be a crowd, and takes the room that is left
-        count = int(np.clip(kind.fill * random.uniform(0.6, 1.4) * SIZE[0] * SIZE[1] / kind.side**2, 1, MOST))
-        pitch = kind.side * random.uniform(0.95, 1.15)
+    for synthetic in classes[::-1]:  # the first class may be a crowd, and takes the room that is left
+        count = int(
+            np.clip(synthetic.fill * random.uniform(0.6, 1.4) * SIZE[0] * SIZE[1] / synthetic.side**2, 1, MAX_INSTANCES)
+        )
+        pitch = synthetic.side * random.uniform(0.95, 1.15)
         for _ in range(count):
-            piece = _vary(kind, opacity, random)
+            piece = _vary(synthetic, opacity, random)
             centres = random.random((30, 2)) * SIZE
             if in_rows:
                 centres = np.minimum((centres // pitch + 0.5) * pitch, SIZE)
@@ -164,31 +175,31 @@ def _scene(
                 image.paste(piece, corner, piece)
                 owners.paste(len(taken) + 1, corner, piece.getchannel("A").point(lambda value: 255 * (value > 90)))
                 taken, shown = np.vstack([taken, free[0]]), free[0].clip(0, SIZE * 2)
-                instances.append(Instance(kind.label, tuple(shown.tolist()), bool(area(shown) < 0.55 * area(free[0]))))
+                instances.append(
+                    Instance(synthetic.label, tuple(shown.tolist()), bool(area(shown) < 0.55 * area(free[0])))
+                )
     light = np.exp(random.normal(0, 0.06) + random.normal(0, 0.025, 3))
     image = Image.fromarray((np.asarray(image) * light).clip(0, 255).astype(np.uint8))
-    return _restyle(image, setting), owners, instances
+    return _restyle(image, shared), owners, instances
 
 
-def _vary(kind: Kind, opacity: float, random: Random) -> Image.Image:
-    piece = kind.pieces[random.integers(len(kind.pieces))]
-    sides = kind.side * np.exp(random.normal(0, kind.spread) + random.normal(0, kind.spread / 2, 2))
+def _vary(synthetic: SyntheticClass, opacity: float, random: Random) -> Image.Image:
+    piece = synthetic.pieces[random.integers(len(synthetic.pieces))]
+    sides = synthetic.side * np.exp(random.normal(0, synthetic.spread) + random.normal(0, synthetic.spread / 2, 2))
     size = (np.array(piece.size) / np.sqrt(piece.width * piece.height) * sides).clip(4, 300).astype(int)
     piece = ImageEnhance.Brightness(piece.resize(size.tolist())).enhance(random.uniform(0.88, 1.12))
     piece = ImageOps.mirror(piece) if random.random() < 0.5 else piece
-    piece = piece.rotate(random.uniform(-kind.turn, kind.turn), Image.Resampling.BILINEAR, expand=True)
+    piece = piece.rotate(random.uniform(-synthetic.turn, synthetic.turn), Image.Resampling.BILINEAR, expand=True)
     piece = piece.crop(piece.getchannel("A").point(lambda value: 255 * (value > 100)).getbbox())
     piece.putalpha(piece.getchannel("A").point(lambda value: int(value * opacity)))
     return piece
 
 
-def _restyle(image: Image.Image, setting: Random) -> Image.Image:
-    """As another sensor would see it: washed out, tinted or grey, and soft as a zoomed tile is."""
-    if setting.random() < 0.5:
+def _restyle(image: Image.Image, shared: Random) -> Image.Image:
+    """Imitate another sensor: wash out, tint or grey the image, and soften it as zooming into a tile does."""
+    if shared.random() < 0.5:
         tint = Image.new(
-            "RGB", SIZE, tuple((setting.uniform(40, 230) + setting.normal(0, 20, 3)).clip(0, 255).astype(int).tolist())
+            "RGB", SIZE, tuple((shared.uniform(40, 230) + shared.normal(0, 20, 3)).clip(0, 255).astype(int).tolist())
         )
-        image = Image.blend(
-            ImageEnhance.Color(image).enhance(setting.choice([0, 0.5, 1])), tint, setting.uniform(0, 0.6)
-        )
-    return image.filter(ImageFilter.GaussianBlur(float(setting.choice([0, 0, 0.7, 1.3]))))
+        image = Image.blend(ImageEnhance.Color(image).enhance(shared.choice([0, 0.5, 1])), tint, shared.uniform(0, 0.6))
+    return image.filter(ImageFilter.GaussianBlur(float(shared.choice([0, 0, 0.7, 1.3]))))

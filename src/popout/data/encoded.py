@@ -56,6 +56,7 @@ class EncodedCrops:
     def create(
         cls, folder: Path, objects: list[tuple[str | None, str, list[float]]], copies: int, config: EncoderConfig
     ) -> "EncodedCrops":
+        """Make empty arrays in `folder` for `objects`, each given as its label, its image's key and its box."""
         (folder / "objects.json").write_text(json.dumps({"objects": objects, "copies": copies}))
         cells, channels = max_cells(config.crop_patches), config.width
         for name, shape in (
@@ -69,8 +70,10 @@ class EncodedCrops:
         return cls(folder, torch.device("cpu"), writable=True)
 
     def write(self, index: int, copies: Crops) -> None:
+        """Store all the `copies` of the object with this `index`."""
         for name, array in self._arrays.items():
             array[index] = getattr(copies, name).cpu().numpy()
 
     def read(self, objects: np.ndarray, copies: np.ndarray) -> Crops:
+        """Return a batch of B crops, given each one's number in `objects` (B,) and in `copies` (B,)."""
         return Crops(**{name: torch.from_numpy(a[objects, copies]).to(self.device) for name, a in self._arrays.items()})

@@ -1,4 +1,4 @@
-"""Episodes on stored features, for the `fast` method's heads."""
+"""Drawing few-shot training episodes from stored features, for the `fast` method's heads."""
 
 from collections.abc import Collection
 from typing import Literal
@@ -9,16 +9,17 @@ from popout.config import ModelConfig
 from popout.data.encoded import EncodedCrops, EncodedScenes
 from popout.data.pools import Pools
 
+# Each training step draws one value from each of these.
 EXEMPLAR_COUNTS = (1, 1, 2, 3, 4, 4, 4, 8, 16)
 COUNTER_EXAMPLE_COUNTS = (0, 0, 0, 0, 1, 4)
-FORGOTTEN_SHARES = (0.0, 0.3, 0.6, 0.9)
-MIN_KIND_IMAGES = 10
+HIDDEN_SHARES = (0.0, 0.3, 0.6, 0.9)
+MIN_BASE_CLASS_IMAGES = 10  # Images that must show a class for it to become a base class.
 
 Source = Literal["labelled", "composed", "mined"]
 
 
 class Episodes(Pools):
-    """Of one source of classes. Those of composed scenes are named FAMILY/NUMBER/ORIGIN."""
+    """The scenes and crops of one source of classes. A composed class is named FAMILY/NUMBER/ORIGIN."""
 
     def __init__(
         self,
@@ -30,29 +31,30 @@ class Episodes(Pools):
     ) -> None:
         super().__init__(crops.labels, crops.sources, random)
         self.scenes, self.crops, self.config, self.source = scenes, crops, config, source
-        # Each class that is common enough to be known by heart, and its slot.
+        # Each class that is common enough to be a base class, and its slot.
         self.base_classes = {
             label: slot
             for slot, (label, pool) in enumerate(self.pools.items())
             if slot < config.association.max_base_classes
-            and len(set(self.sources[pool])) >= MIN_KIND_IMAGES
+            and len(set(self.sources[pool])) >= MIN_BASE_CLASS_IMAGES
             and source == "labelled"
         }
 
     def counts(self) -> tuple[int, int]:
-        """How many exemplars and counter-examples every concept of one step gets."""
+        """Draw how many exemplars and counter-examples every concept of one step gets."""
         unlike = self.random.choice(COUNTER_EXAMPLE_COUNTS) if len(self.classes) > 1 else 0
         return int(self.random.choice(EXEMPLAR_COUNTS)), int(unlike)
 
-    def forgotten_share(self) -> float:
-        """Of the training classes. A concept whose class is forgotten stands in for one that training never saw."""
-        return float(self.random.choice(FORGOTTEN_SHARES))
+    def hidden_share(self) -> float:
+        """Draw the share of base classes to hide in one step. A hidden class stands in for a novel one."""
+        return float(self.random.choice(HIDDEN_SHARES))
 
     def copies_of(self, objects: np.ndarray) -> np.ndarray:
+        """Draw which copy, plain or jittered, to use of each of the `objects`. The result has their shape."""
         return self.random.integers(self.crops.copies, size=objects.shape)
 
     def others(self, labels: Collection[str], count: int) -> list[str]:
-        """Classes that are none of `labels`. Of composed ones, the same family's come first: they are hardest."""
+        """Draw up to `count` classes that aren't in `labels`. Composed ones of the same family, the hardest, lead."""
         others = super().others(labels, len(self.classes))
         if self.source == "composed":
             families = {label.split("/")[0] for label in labels}

@@ -1,6 +1,6 @@
 """Classes that no label names, mined from the training images: faces, wheels, lamps, plates.
 
-Labelled classes are all whole and prominent objects. Trained on those alone, `find` answers a hand with the person.
+Labelled classes are all whole and prominent objects. Trained on those alone, `find` boxes the person for a hand.
 A mined class is a cluster of patches that tends to form compact blobs, and each blob is an instance.
 """
 
@@ -23,27 +23,30 @@ from popout.io.labels.entry import Instance
 from popout.io.progress import track
 from popout.modeling.clustering import cluster
 
-SAMPLE_SCENES, STRIDE = 2000, 11
-SCENES_A_CLUSTER, MOST_CLUSTERS = 4, 500
-ALIKE = 0.8  # clusters whose mean cosine is above this are one class
-MEMBER = 0.55  # the least cosine of a patch to its cluster
-CELLS, FILL = (4, 120), 0.55  # of a compact blob: its area, and that as a share of its box
-COMPACT_SHARE = 0.5  # of a class's cells that must lie in compact blobs; sky and grass fail this
-EXEMPLARS = 20  # of a class, each from another image
+SAMPLE_SCENES, STRIDE = 2000, 11  # The clustering reads every STRIDE-th patch of this many scenes.
+SCENES_PER_CLUSTER, MAX_CLUSTERS = 4, 500
+SAME_CLASS_COSINE = 0.8  # Clusters whose mean cosine is above this are one class.
+MEMBER_COSINE = 0.55  # The least cosine of a patch to its cluster.
+CELLS, FILL = (4, 120), 0.55  # A compact blob's range of areas, and the least share of its box that it fills.
+COMPACT_SHARE = 0.5  # The share of a class's cells that must lie in compact blobs. Sky and grass fail this.
+EXEMPLARS = 20  # The most exemplars of a class, each from another image.
 
 
-def mine(records: list[Record], scenes: EncodedScenes, most: int, folder: Path) -> list[Record]:
-    """The same images, with the instances of up to `most` mined classes and a picture of which covers each cell."""
+def mine(records: list[Record], scenes: EncodedScenes, max_classes: int, folder: Path) -> list[Record]:
+    """Return the images with the instances of up to `max_classes` mined classes in place of their labels.
+
+    Each record's mask is written to `folder`. It gives the instance, from 1, that covers each cell.
+    """
     records = sorted(records, key=lambda record: record.key)
-    if not most or len(records) < 2 * SCENES_A_CLUSTER:
+    if not max_classes or len(records) < 2 * SCENES_PER_CLUSTER:
         return []
     sample = torch.cat([scenes[record.key].patches.flatten(0, 1)[::STRIDE] for record in records[:SAMPLE_SCENES]])
     centre = sample.float().mean(0)
     unit = F.normalize(sample - centre, dim=-1)[None]
     with mixed_precision(unit.device):
-        count = min(len(records) // SCENES_A_CLUSTER, MOST_CLUSTERS)
+        count = min(len(records) // SCENES_PER_CLUSTER, MAX_CLUSTERS)
         centres = cluster(unit, torch.ones_like(unit[..., 0]), count, rounds=8)[0].float()
-    classes = fcluster(linkage(centres.cpu().numpy(), "average", "cosine"), 1 - ALIKE, "distance")
+    classes = fcluster(linkage(centres.cpu().numpy(), "average", "cosine"), 1 - SAME_CLASS_COSINE, "distance")
     blobs = [_blobs(scenes[record.key].patches - centre, centres, classes) for record in track(records, "Mining")]
     cells: Counter[int] = Counter()
     compact: Counter[int] = Counter()
@@ -51,13 +54,13 @@ def mine(records: list[Record], scenes: EncodedScenes, most: int, folder: Path) 
         cells[number] += mask.sum()
         compact[number] += mask.sum() * _is_compact(mask)
     shares = Counter({number: compact[number] / cells[number] for number in cells})
-    kept = {number for number, share in shares.most_common(most) if share >= COMPACT_SHARE}
+    kept = {number for number, share in shares.most_common(max_classes) if share >= COMPACT_SHARE}
     blobs = [[blob for blob in found if blob[0] in kept] for found in blobs]
     return [_record(record, found, folder) for record, found in zip(records, blobs, strict=True) if found]
 
 
 def exemplars(mined: list[Record]) -> list[Record]:
-    """Only as many of the instances as episodes need, since each costs a pass of the encoder."""
+    """Return the records with only as many instances as episodes need, since each costs a pass of the encoder."""
     counts: dict[str, int] = defaultdict(int)
     few = []
     for record in mined:
@@ -70,7 +73,7 @@ def exemplars(mined: list[Record]) -> list[Record]:
 
 def _blobs(patches: Tensor, centres: Tensor, classes: np.ndarray) -> list[tuple[int, np.ndarray]]:
     cosines, nearest = (values.cpu().numpy() for values in (F.normalize(patches, dim=-1) @ centres.T).max(-1))
-    numbers, blobs = classes[nearest] * (cosines > MEMBER), []
+    numbers, blobs = classes[nearest] * (cosines > MEMBER_COSINE), []
     for number in np.unique(numbers[numbers > 0]).tolist():
         regions, count = ndimage.label(numbers == number)
         blobs += [(number, regions == 1 + i) for i in range(count)]

@@ -9,7 +9,10 @@ from popout.data.dataset import MIN_CLASS_IMAGES
 
 
 class Pools:
-    """Objects' numbers by class, from each one's label and the image that it is in. None labels background."""
+    """The numbers of the objects of each class that enough images show.
+
+    `labels` gives each object's class, or None for background, and `sources` the key of its image.
+    """
 
     def __init__(self, labels: Sequence[str | None], sources: Sequence[str], random: np.random.Generator) -> None:
         self.sources, self.random, members = np.array(sources), random, defaultdict(list)
@@ -24,13 +27,15 @@ class Pools:
         self.classes = sorted(self.pools)
 
     def objects(self, label: str, count: int, not_from: str | None = None) -> np.ndarray:
+        """Draw the numbers (count,) of objects of one class, leaving out the image whose key is `not_from`."""
         pool = self.pools[label]
         pool = pool[self.sources[pool] != not_from] if not_from else pool
         return self.random.choice(pool, count, replace=len(pool) < count)
 
     def some(self, classes: Sequence[str], count: int) -> list[str]:
+        """Draw up to `count` different ones of the `classes`."""
         return [classes[i] for i in self.random.permutation(len(classes))[:count]]
 
     def others(self, labels: Collection[str], count: int) -> list[str]:
-        """Classes that are none of `labels`."""
+        """Draw up to `count` classes that aren't in `labels`."""
         return self.some([label for label in self.classes if label not in labels], count)

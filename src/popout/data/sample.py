@@ -1,6 +1,6 @@
 """The built-in data set: cut-outs from the free photographs that scikit-image ships, pasted on its textures.
 
-It is written in VOC's layout, with masks. It shows that the pipeline runs; its figures say little about real images.
+It is written in VOC's layout, with masks. It shows that the pipeline runs; its metrics say little about real images.
 """
 
 from pathlib import Path
@@ -24,6 +24,7 @@ CUT_OUTS = {
 
 
 def write_sample(folder: Path, count: int) -> None:
+    """Write `count` labelled images into `folder`, a quarter of them for validation. Each run gives the same."""
     names = {*TEXTURES, *(photograph for photograph, _ in CUT_OUTS.values())}
     photographs = {name: Image.fromarray(getattr(data, name)()).convert("RGB") for name in names}
     for part in ("JPEGImages", "Annotations", "SegmentationClass", "ImageSets/Main"):

@@ -1,1 +1,1 @@
-"""Training and evaluation. Needs the `pipeline` extra; inference never imports it."""
+"""Training the heads of both methods: loops, losses and checkpoints. Inference never imports this package."""

@@ -1,4 +1,4 @@
-"""Where a training run has got to, so that it goes on after a kill and ends with the same weights."""
+"""Checkpoints, with which a killed training run resumes and ends with the same weights."""
 
 import json
 import time
@@ -12,17 +12,17 @@ from torch import nn
 
 from popout.io.tensors import save_tensors
 
-INTERVAL = 60  # seconds
+INTERVAL = 60  # The least seconds between two saves.
 
 
 class Checkpoint:
-    """Of a `module` whose training draws random numbers from `random` alone."""
+    """The state of a run, in one `file`. Training `module` must draw its random numbers from `random` alone."""
 
     def __init__(self, file: Path, module: nn.Module, random: np.random.Generator) -> None:
         self._file, self._module, self._random, self._saved = file, module, random, time.monotonic()
 
     def restore(self, optimiser: torch.optim.Optimizer) -> dict[str, Any] | None:
-        """The `progress` that was last saved, if any was."""
+        """Load the weights and the optimiser's and generator's states. Return the saved `progress`, or None."""
         if not self._file.exists():
             return None
         with safe_open(self._file, "pt") as stored:
@@ -37,7 +37,7 @@ class Checkpoint:
         return header["progress"]
 
     def save(self, optimiser: torch.optim.Optimizer, progress: dict[str, Any], last: bool) -> None:
-        """Unless the last save was only just now."""
+        """Save the run if this is its `last` step, or if the previous save was INTERVAL seconds ago."""
         if last or time.monotonic() - self._saved >= INTERVAL:
             state = {} if last else optimiser.state_dict()["state"]
             moments = [(number, name) for number, values in state.items() for name in values]

@@ -14,7 +14,7 @@ from popout.structures.boxes import Boxes, area, intersection
 
 @lru_cache(256)
 def sliding_windows(width: int, height: int, config: PaperConfig) -> np.ndarray:
-    """Section 3.3's squares on a regular grid, as (N, 4) xyxy in whole pixels."""
+    """Return the squares of section 3.3, which lie on a regular grid, as (N, 4) xyxy in whole pixels."""
 
     def spans(length: int, scale: float) -> list[tuple[int, int]]:
         side = max(1, round(max(min(width, height), length / config.max_aspect) / scale))
@@ -27,39 +27,43 @@ def sliding_windows(width: int, height: int, config: PaperConfig) -> np.ndarray:
 
 
 def reduced(image: Image.Image, side: int, config: PaperConfig) -> Image.Image:
-    """As small as still gives the smallest window `side` pixels."""
+    """Shrink an image as far as still leaves the smallest window `side` pixels across."""
     return image.reduce(max(1, min(image.size) // (int(max(config.window_scales)) * side)))
 
 
 def cut(small: Image.Image, size: tuple[int, int], xyxy: np.ndarray, side: int) -> list[Image.Image]:
-    """Windows on an image of that `size`, from its `reduced` copy."""
+    """Cut windows (N, 4), in pixels of an image of that `size`, from its `reduced` copy, as squares of `side`."""
     boxes = np.minimum(xyxy * np.tile(np.divide(small.size, size), 2), small.size * 2)
     return [small.resize((side, side), Image.Resampling.BILINEAR, tuple(box)) for box in boxes.tolist()]
 
 
 def included(windows: np.ndarray, objects: np.ndarray) -> np.ndarray:
-    """(N, M): whether each object fills over 20% of each window, and lies at least 60% in it: rules (i) and (ii)."""
+    """Return whether each of the `windows` (N, 4) includes each of the `objects` (M, 4), as (N, M).
+
+    By rules (i) and (ii), the object fills over 20% of the window, and at least 60% of it lies in the window.
+    """
     shared = intersection(windows, objects)
     return (shared > 0.2 * area(windows)[:, None]) & (shared >= 0.6 * area(objects))
 
 
 def positive(windows: np.ndarray, objects: np.ndarray) -> np.ndarray:
-    """(N, M): whether each window is a positive for each object. By rule (iii), it includes no other."""
+    """Return whether each window is a positive for each object (N, M). By rule (iii), it includes no other."""
     inside = included(windows, objects)
     return inside & (inside.sum(1, keepdims=True) == 1)
 
 
 @dataclass(frozen=True)
-class Sum:
-    """Eq 1 and 2, scaled to [0, 1]. The map is constant between windows' edges, so only those cells are kept."""
+class WindowSum:
+    """The saliency map of Eq 1 and 2, from 0 to 1. It is constant between windows' edges, so it is kept as cells."""
 
-    cells: np.ndarray  # cell (i, j) ends at ys[i] and xs[j], so a rim of empty ones surrounds the windows
-    xs: np.ndarray
+    cells: np.ndarray  # Cell (i, j) ends at ys[i] and xs[j], so a rim of empty cells surrounds the windows.
+    xs: np.ndarray  # The windows' edges in pixels, sorted.
     ys: np.ndarray
-    peak: tuple[float, float]  # the middle of the highest cell; if no window counts, of the best window
+    peak: tuple[float, float]  # The centre of the highest cell or, if no window counts, of the best window.
 
     @classmethod
-    def of(cls, windows: Boxes) -> "Sum":
+    def of(cls, windows: Boxes) -> "WindowSum":
+        """Add up the scores of the windows that score over 0.5."""
         counted = windows[windows.scores > 0.5]
         xs, ys = np.unique(counted.xyxy[:, ::2]), np.unique(counted.xyxy[:, 1::2])
         cells = np.zeros((1 + len(ys), 1 + len(xs)), np.float32)
@@ -70,6 +74,6 @@ class Sum:
         return cls(cells / max(cells.max(), 1e-9), xs, ys, (float(x0 + x1) / 2, float(y0 + y1) / 2))
 
     def render(self, size: tuple[int, int], width: int, height: int) -> np.ndarray:
-        """The map of an image of that `size`, at any width and height."""
+        """Return the map (height, width) of an image whose own width and height are `size`."""
         rows = self.ys.searchsorted((np.arange(height) + 0.5) * size[1] / height)
         return self.cells[rows][:, self.xs.searchsorted((np.arange(width) + 0.5) * size[0] / width)]

@@ -12,13 +12,16 @@ from popout.inference.edges import stretch
 from popout.papers.siva.descriptors import REACH, patches
 from popout.structures.features import cell_centres
 
-FLAT = 1e-4  # densities that differ less do so by rounding
+FLAT = 1e-4  # Densities that differ by less than this differ only by rounding.
 
 
 def saliency_map(
     small: Image.Image, similar: Sequence[Image.Image], config: PaperConfig, device: torch.device, within: bool = True
 ) -> np.ndarray:
-    """S_I, (H, W) in [0, 1]. Without `within` it is the paper's A; without `similar` images, its W."""
+    """Return the saliency S_I of the working copy `small`: (H, W), from 0 to 1.
+
+    The paper's map A compares patches only across images, so `within` is false. Its map W has no `similar` images.
+    """
 
     def features(image: Image.Image, scale: float, stride: int) -> Tensor:
         scaled = image.resize((round(scale * image.width), round(scale * image.height)), Image.Resampling.BILINEAR)
@@ -36,7 +39,11 @@ def saliency_map(
 
 
 def rarity(own: Tensor, others: Tensor | None, config: PaperConfig, within: bool) -> Tensor:
-    """Eq 6 to 8, with sigma 1, from a grid of patches (rows, columns, D) and the similar images' (M, D)."""
+    """Return how rare each of the image's `own` patches (rows, columns, D) is: (rows, columns), from 0 to 1.
+
+    This is Eq 6 to 8 with a sigma of 1. Patches are compared with the similar images' `others` (M, D) and, if `within`,
+    with each other.
+    """
     flat, nearest = own.flatten(0, 1), []
     if others is not None:
         nearest.append(_least(_squared(flat, others), config.neighbours))
@@ -50,7 +57,10 @@ def rarity(own: Tensor, others: Tensor | None, config: PaperConfig, within: bool
 
 
 def with_context(saliency: Tensor, config: PaperConfig) -> Tensor:
-    """Eq 9, scaled to a peak of 1. T is a share of the peak, so that some place always passes it."""
+    """Weight `saliency` (rows, columns) by its nearness to salient places (Eq 9), and scale it to a peak of 1.
+
+    The threshold T is a share of the peak, so that some place always passes it.
+    """
     places, flat = _places(saliency), saliency.flatten()
     nearest = _least(_squared(places, places[flat >= config.salient * flat.max()]), config.context_neighbours)
     weighted = flat * (-nearest / config.context_sigma).exp().sum(1)
@@ -58,7 +68,7 @@ def with_context(saliency: Tensor, config: PaperConfig) -> Tensor:
 
 
 def by_segments(saliency: np.ndarray, image: Image.Image, config: PaperConfig) -> np.ndarray:
-    """Each of Felzenszwalb and Huttenlocher's segments takes its mean, and the highest becomes 1."""
+    """Average `saliency` (H, W) over each of Felzenszwalb and Huttenlocher's segments, and scale it to a peak of 1."""
     from skimage.segmentation import felzenszwalb
 
     segments = felzenszwalb(np.asarray(image), config.segment_scale, config.segment_blur, config.min_segment)
@@ -67,13 +77,13 @@ def by_segments(saliency: np.ndarray, image: Image.Image, config: PaperConfig) -
 
 
 def _places(grid: Tensor) -> Tensor:
-    """l() of Eq 7 and 9: each cell's x and y, as shares of the image's sides."""
+    """Return l() of Eq 7 and 9: each cell's x and y (N, 2), as shares of the image's sides."""
     rows, columns = grid.shape[:2]
     return cell_centres(rows, columns, grid.device) / grid.new_tensor([columns, rows])
 
 
 def _squared(a: Tensor, b: Tensor) -> Tensor:
-    """Squared distances (N, M)."""
+    """Return the squared distances (N, M) between vectors (N, D) and (M, D)."""
     return torch.addmm(b.square().sum(1), a, b.T, alpha=-2).add_(a.square().sum(1, keepdim=True)).clamp_(min=0)
 
 

@@ -7,28 +7,31 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
-PATCH = 7
+PATCH = 7  # Pixels across a patch.
 CELL, CELLS, BINS = 4, 4, 8  # SIFT's pixels across a cell, cells across a patch, and orientations
-SIFT, REACH = CELLS**2 * BINS, CELL * CELLS // 2
-FAINT = 0.05  # SIFT is scaled to unit length only above this one; or a clear sky's noise would look like a texture
+SIFT, REACH = CELLS**2 * BINS, CELL * CELLS // 2  # A descriptor's length, and its radius in pixels.
+FAINT = 0.05  # A shorter SIFT descriptor isn't scaled up to unit length, or a clear sky would look like a texture.
 THUMBNAIL = (30, 20)
 GIST_SIDE, GIST_GRID, GIST_SCALES, GIST_ORIENTATIONS = 128, 4, 4, 8
 
 
 def lab(image: Image.Image) -> np.ndarray:
-    """(H, W, 3), in units where black to white is 1."""
+    """Return an RGB image's Lab colours (H, W, 3), scaled so that black and white are 1 apart."""
     return cv2.cvtColor(np.asarray(image, np.float32) / 255, cv2.COLOR_RGB2Lab) / 100
 
 
 def centres(length: int, stride: int) -> np.ndarray:
-    """Of patches along one side, evenly spread about `stride` pixels apart. Those at the rim have no whole SIFT."""
+    """Return the centres of patches along a side, about `stride` pixels apart, but for those too near the rim."""
     count = round(length / stride)
     spread = ((np.arange(count) + 0.5) * length / count).astype(int)
     return spread[(spread >= REACH) & (spread < length - REACH)]
 
 
 def patches(image: Image.Image, stride: int, sift_weight: float) -> np.ndarray:
-    """(rows, columns, 3 * 49 + 128). The colours are scaled so that their distance is that of a mean pixel."""
+    """Describe a grid of patches by their Lab pixels and their SIFT: (rows, columns, 3 * 49 + 128).
+
+    The colours are scaled so that their distance is that of a mean pixel.
+    """
     colours, (y, x) = lab(image), np.ix_(centres(image.height, stride), centres(image.width, stride))
     pixels = sliding_window_view(colours, (PATCH, PATCH), (0, 1))[y - PATCH // 2, x - PATCH // 2]
     sift = dense_sift(colours[..., 0], y, x)
@@ -36,7 +39,7 @@ def patches(image: Image.Image, stride: int, sift_weight: float) -> np.ndarray:
 
 
 def dense_sift(grey: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """Upright SIFT at rows `y` (R, 1) and columns `x` (1, C): each gradient is shared by its nearest bins and cells."""
+    """Return upright SIFT (R, C, 128) of a `grey` image (H, W), at rows `y` (R, 1) and columns `x` (1, C)."""
     dy, dx = np.gradient(grey)
     strength, turn = np.sqrt(dx * dx + dy * dy).ravel(), np.arctan2(dy, dx).ravel() * np.float32(BINS / 2 / np.pi)
     lower, places, binned = np.floor(turn), np.arange(dx.size), np.zeros((dx.size, BINS), np.float32)
@@ -52,13 +55,13 @@ def dense_sift(grey: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 
 def signature(image: Image.Image) -> np.ndarray:
-    """What similar images are found by. Between photographs, GIST makes most of the distance."""
+    """Return the vector by which similar images are found: GIST, which mostly decides, and a Lab thumbnail."""
     thumbnail = lab(image.resize(THUMBNAIL, Image.Resampling.BOX)).ravel()
     return np.concatenate([gist(image), thumbnail / np.float32(np.prod(THUMBNAIL) ** 0.5)])
 
 
 def gist(image: Image.Image) -> np.ndarray:
-    """Oliva and Torralba's: the energy of 32 Gabor filters in a 4 x 4 grid, after evening out the contrast."""
+    """Return Oliva and Torralba's GIST (512,): the energy of 32 Gabor filters in a 4 x 4 grid, at even contrast."""
     from scipy import fft
 
     grey = np.log1p(np.asarray(image.convert("L").resize((GIST_SIDE, GIST_SIDE)), np.float32))
@@ -71,7 +74,7 @@ def gist(image: Image.Image) -> np.ndarray:
 
 @cache
 def _gabors() -> np.ndarray:
-    """Their transfer functions, (32, GIST_SIDE, GIST_SIDE)."""
+    """Return the filters' transfer functions (32, GIST_SIDE, GIST_SIDE)."""
     fy, fx = np.meshgrid(*[np.fft.fftfreq(GIST_SIDE)] * 2, indexing="ij")
     peaks = 0.3 / 1.85 ** np.arange(GIST_SCALES)[:, None, None, None]
     turns = np.pi / GIST_ORIENTATIONS * np.arange(GIST_ORIENTATIONS)[:, None, None]

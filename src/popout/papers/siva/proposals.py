@@ -23,13 +23,16 @@ from popout.structures.scene import Scene
 
 
 class Sampler:
-    """Boxes from any `saliency` map of the working copy `small`, in its pixels."""
+    """Samples boxes from a `saliency` map (H, W) of the working copy `small`, in its pixels."""
 
     def __init__(self, small: Image.Image, saliency: np.ndarray, config: PaperConfig) -> None:
         self.small, self.saliency, self._config = small, saliency, config
 
     def boxes(self, top: int, threshold: float, sampling: str) -> Boxes:
-        """A score is Eq 12's, as a share of the best with that size bias, and at most that of the box before it."""
+        """Return up to `top` boxes that score `threshold` or more, by "coherent" or "nms" `sampling`.
+
+        A score is that of Eq 12, as a share of the best with the same size bias. It is at most that of the box before.
+        """
         describe = self.histograms if sampling == "coherent" else None
         return sample_boxes(self._scorings, top, threshold, self._config.overlap, describe)
 
@@ -48,7 +51,7 @@ class Sampler:
         return [Boxes.of(xyxy, (d / max(d.max(), 1e-9)).clip(0)) for d in scores]
 
     def histograms(self, xyxy: np.ndarray) -> np.ndarray:
-        """f_SIFT of Eq 10: the share of each word among the patches whose centres lie in each box."""
+        """Return f_SIFT of Eq 10 (N, words): each word's share of the patches centred in each box (N, 4)."""
         sums, xs, ys = self._word_sums
         (x0, x1), (y0, y1) = xs.searchsorted(xyxy[:, ::2].T), ys.searchsorted(xyxy[:, 1::2].T)
         counts = sums[y1, x1] - sums[y0, x1] - sums[y1, x0] + sums[y0, x0]
@@ -56,7 +59,7 @@ class Sampler:
 
     @cached_property
     def _word_sums(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Histograms are only ever compared within an image, so its own patches make the vocabulary."""
+        """The integral image of words, and its x and y. The image's own patches make the vocabulary."""
         xs, ys = (centres(length, self._config.stride) for length in self.small.size)
         sift = F.normalize(torch.from_numpy(dense_sift(lab(self.small)[..., 0], *np.ix_(ys, xs))), dim=-1)
         flat = sift.flatten(0, 1)[None]
@@ -67,24 +70,29 @@ class Sampler:
 
 @dataclass(frozen=True, eq=False)
 class Proposer:
+    """The bottom-up half of the `paper` method."""
+
     config: PaperConfig
-    corpus: PixelCorpus | None  # without one, saliency is within the image alone
+    corpus: PixelCorpus | None  # Without one, saliency comes from the image alone.
     device: torch.device
 
     def discover(self, scene: Scene, top: int, threshold: float, sampling: str | None) -> Result:
+        """Return up to `top` boxes that score `threshold` or more, by default with coherent sampling."""
         sampler = scene.derived(self, lambda: self.sampler(scene.raster.rgb))
-        return answer(scene.raster, sampler, top, threshold, sampling or "coherent")
+        return sampled_result(scene.raster, sampler, top, threshold, sampling or "coherent")
 
     def novelty(self, scene: Scene) -> None:
         """Return None, since the paper has no measure of this."""
 
     def sampler(self, image: Image.Image) -> Sampler:
+        """Compute an image's saliency, and return the sampler of its boxes."""
         small = working_copy(image, self.config)
         similar = self.corpus.similar(small, self.config) if self.corpus else []
         return Sampler(small, saliency_map(small, similar, self.config, self.device), self.config)
 
 
-def answer(image: Raster, sampler: Sampler, top: int, threshold: float, sampling: str) -> Result:
+def sampled_result(image: Raster, sampler: Sampler, top: int, threshold: float, sampling: str) -> Result:
+    """Sample boxes as `Sampler.boxes` does, and return them with the map, in pixels of the full image."""
     chosen, saliency = sampler.boxes(top, threshold, sampling), sampler.saliency
     zoom, peak = np.divide(image.size, sampler.small.size), np.argwhere(saliency == saliency.max())[:, ::-1]
     x, y = (peak[np.linalg.norm(peak - peak.mean(0), axis=1).argmin()] + 0.5) * zoom  # the middle of the best segment

@@ -25,6 +25,7 @@ from popout.store.tensors import TensorStore
 from popout.structures.features import Features
 from popout.training.bottom_up.teacher import TEACHER_CONFIG, pseudo_mask
 
+# The source that the cached values depend on.
 PACKAGES = ("structures", "io", "backbones", "modeling", "store", "inference/bottom_up", "training/bottom_up")
 
 
@@ -47,7 +48,8 @@ class CorpusFeatures:
 
     def __init__(self, images: Mapping[str, Path], encoder: Encoder, root: Path, on_error: OnError) -> None:
         self.images, self.encoder, self._on_error, self.encoded = dict(sorted(images.items())), encoder, on_error, 0
-        store = Store.for_computation(root, encoder.weights.sha256, str(encoder.precision), encoder.config, PACKAGES)
+        weights = encoder.weights.sha256 + DINO.sha256
+        store = Store.for_computation(root, weights, str(encoder.precision), (encoder.config, TEACHER_CONFIG), PACKAGES)
         store.delete_siblings()
         self._folder = store.folder
         self.sampled = TensorStore(Store(store.folder / "sample"), CachedFeatures, encoder.device)

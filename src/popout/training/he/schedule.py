@@ -8,16 +8,18 @@ from popout.errors import InputError
 
 @dataclass(frozen=True)
 class Schedule:
-    side: int  # of the networks' inputs, in pixels
-    layers: int  # of ResNet-18's four
-    batch: int
+    """A network's size and its training settings: one preset of `paper_train`."""
+
+    side: int  # Pixels across the networks' square inputs.
+    layers: int  # How many of ResNet-18's four layers are used.
+    batch: int  # Queries in one step.
     optimiser: Literal["sgd", "adamw"]
-    steps: tuple[int, int]  # of stages 1 and 2
-    learning_rates: tuple[float, float]
-    positive_share: float
-    balanced: bool  # whether classes are drawn equally often, rather than objects
-    shared_exemplars: bool  # whether the queries of a batch that ask for one class share a set
-    naming: float  # the weight of a second loss, for naming the query's and the exemplars' classes
+    steps: tuple[int, int]  # Steps in stages 1 and 2.
+    learning_rates: tuple[float, float]  # In stages 1 and 2.
+    positive_share: float  # The share of queries that show their exemplars' class.
+    balanced: bool  # Whether each class is drawn equally often, rather than each object.
+    shared_exemplars: bool  # Whether a batch has one set of exemplars for each class, rather than for each query.
+    naming: float  # The weight of an auxiliary loss for classifying the query and the exemplars.
 
     def __post_init__(self) -> None:
         if self.side < 16 or self.batch < 2 or not 1 <= self.layers <= 4:

@@ -14,40 +14,45 @@ from popout.config import RESNET
 from popout.io.tensors import save_tensors
 from popout.papers.he.networks import Layout, Network
 from popout.training.checkpoint import Checkpoint
-from popout.training.he.batches import UNNAMED, Batch, Batches
+from popout.training.he.batches import NO_CLASS, Batch, Batches
 from popout.training.loop import Curves, optimise, seeded
 
 WEIGHT_DECAY = 0.0005  # MatConvNet's default, as is the momentum: the paper gives neither
 MAIN, CATEGORY = "unified_4", "category_specific"
-NAMER_FILE = "category_names.safetensors"
+CLASSIFIER_FILE = "category_names.safetensors"
+# The other networks of Table 1, and how many exemplars each takes.
 COMPARED = {"unified_1": 1, "unified_2": 2, "unified_3": 3, "siamese_4": 4, "stage2_only": 4, CATEGORY: 0}
 
 
 class Learner(nn.Module):
-    """A network, and a layer that names the classes of its query and exemplars. A model keeps only the network."""
+    """A network, with an auxiliary classifier of its query and its exemplars. A model keeps only the network."""
 
     def __init__(self, layout: Layout, classes: int) -> None:
         super().__init__()
         self.network = Network(layout)
-        self.namer = nn.Linear(self.network.width, 2 * classes)
+        self.classifier = nn.Linear(self.network.width, 2 * classes)
 
-    def names(self, features: Tensor) -> Tensor:
-        """Logits (B, classes, 2), for the query and for the exemplars."""
-        return self.namer(features).unflatten(1, (-1, 2))
+    def class_logits(self, features: Tensor) -> Tensor:
+        """Turn features (B, width) into logits (B, classes, 2), for the query and for the exemplars."""
+        return self.classifier(features).unflatten(1, (-1, 2))
 
     def losses(self, batch: Batch, naming: float) -> dict[str, Tensor]:
-        sets, queries = self.network.apart(batch.sets, batch.queries)
-        features, classes = self.network.together(sets[batch.chosen], queries), batch.classes.to(queries.device)
+        """Return a batch's losses by name. `naming` is the weight of the auxiliary classifier's."""
+        sets, queries = self.network.encode_inputs(batch.sets, batch.queries)
+        features, classes = self.network.pair_features(sets[batch.chosen], queries), batch.classes.to(queries.device)
         if not self.network.layout.exemplars:
-            return {"names": F.cross_entropy(self.names(features)[..., 0], classes[:, 0])}
+            return {"names": F.cross_entropy(self.class_logits(features)[..., 0], classes[:, 0])}
         losses = {"same": F.cross_entropy(self.network.judge(features), batch.same.to(queries.device))}
         if naming:
-            losses["names"] = naming * F.cross_entropy(self.names(features), classes, ignore_index=UNNAMED)
+            losses["names"] = naming * F.cross_entropy(self.class_logits(features), classes, ignore_index=NO_CLASS)
         return losses
 
 
-def train(name: str, batches: Batches, seed: int, device: torch.device, bookmarks: Path, out: Path) -> Curves:
-    """Writes `out`/NAME.safetensors. The main network is also kept as `stage1_only`, before it trains on."""
+def train(name: str, batches: Batches, seed: int, device: torch.device, checkpoints: Path, out: Path) -> Curves:
+    """Train the network called `name`, write it to `out`/NAME.safetensors, and return its loss curves.
+
+    The main network is also saved after stage 1, as `stage1_only`. A killed run resumes from the folder `checkpoints`.
+    """
     schedule, exemplars = batches.schedule, COMPARED.get(name, 4)
     batches.random = seeded(seed)  # so that a network is the same whichever others are trained
     layout = Layout(
@@ -69,11 +74,11 @@ def train(name: str, batches: Batches, seed: int, device: torch.device, bookmark
             rate,
             WEIGHT_DECAY,
             schedule.optimiser == "sgd",
-            Checkpoint(bookmarks / f"{name}-{number}", learner, batches.random),
+            Checkpoint(checkpoints / f"{name}-{number}", learner, batches.random),
         )
         if name == MAIN and number == 1:
             learner.network.save(out / "stage1_only.safetensors")
     learner.network.save(out / f"{name}.safetensors")
-    if name == CATEGORY:  # it answers by naming, so it needs that layer too
-        save_tensors(learner.namer.state_dict(), out / NAMER_FILE, {"classes": json.dumps(batches.classes)})
+    if name == CATEGORY:  # This baseline predicts with its classifier.
+        save_tensors(learner.classifier.state_dict(), out / CLASSIFIER_FILE, {"classes": json.dumps(batches.classes)})
     return curves

@@ -1,4 +1,4 @@
-"""He et al.'s stage 1: object against object, on jittered crops."""
+"""He et al.'s stage 1: training the association head to compare jittered crops of objects."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -14,27 +14,26 @@ from popout.modeling.crops import Crops
 from popout.training.loop import Curves, optimise
 from popout.training.top_down.probe import fit_probe
 
-CLASSES, QUERIES = 8, 5  # in a step, and for each class
-CLASS_SAMPLE = 400  # objects of a class that its statistics come from
-SHRINKAGE = 0.7  # of the whitening, towards none
-INTERMEDIATE_SHRINKAGE, OBJECT_SHRINKAGE = 3.0, 8.0
-NARROW_WEIGHT = 0.1
-POSITIVE_SHARE = 0.3  # of the loss, as the paper balances its samples
+CLASSES, QUERIES = 8, 5  # The classes in one step, and the queries of each.
+CLASS_SAMPLE = 400  # The most objects that a class's statistics come from.
+SHRINKAGE = 0.7  # Added to the patches' relative variances. More makes the whitening weaker.
+INTERMEDIATE_SHRINKAGE, OBJECT_SHRINKAGE = 3.0, 8.0  # The same, for the other two whitenings.
+NARROW_WEIGHT = 0.1  # The weight of the loss that keeps narrow concepts from being routed to a base class.
+POSITIVE_SHARE = 0.3  # The positive pairs' share of the loss, as the paper balances its samples.
 
 
 @torch.no_grad()
 def fit_space(association: Association, episodes: Episodes) -> None:
-    """What needs no gradient: the centres and the whitenings.
+    """Fit the head's centres and whitening matrices, which need no gradient.
 
-    A metric learnt by gradient does better on the training classes, and worse than none on held-out ones.
-    Whitening the variation within classes helps both.
+    A metric learnt by gradient does better on the training classes, and worse than none on held-out ones. Whitening the
+    variation within classes helps both.
     """
     scenes, crops = episodes.scenes, episodes.crops
-    means = [scenes[key].patches.float().mean((0, 1)) for key in scenes.store.keys()[:1000]]
+    keys = scenes.store.keys()[:1000]
+    means = [scenes[key].patches.float().mean((0, 1)) for key in keys]
     association.patch_centre.copy_(torch.stack(means).mean(0))
-    intermediate = torch.cat(
-        [scenes[key].intermediate.flatten(0, 1)[::7] for key in scenes.store.keys()[:1000]]
-    ).float()
+    intermediate = torch.cat([scenes[key].intermediate.flatten(0, 1)[::7] for key in keys]).float()
     association.intermediate_centre.copy_(intermediate.mean(0))
     spread = intermediate.std(0) + 1e-3  # a few of the earlier block's channels dwarf the rest
     association.intermediate_whitening.copy_(
@@ -65,12 +64,10 @@ def _whitening(covariance: Tensor, shrinkage: float) -> Tensor:
     return directions / (variances + shrinkage).sqrt()
 
 
-def fit_kinds(association: Association, episodes: Episodes) -> None:
-    """Know this data set's classes, in place of any others."""
-    base_classes, pools = (
-        association.base_classes,
-        {1 + slot: episodes.pools[label] for label, slot in episodes.base_classes.items()},
-    )
+def fit_base_classes(association: Association, episodes: Episodes) -> None:
+    """Make this data set's classes the base classes, by fitting their means and their classifier of crops."""
+    base_classes = association.base_classes
+    pools = {1 + slot: episodes.pools[label] for label, slot in episodes.base_classes.items()}
     base_classes.means.zero_()
     samples, targets = [], []
     for number, pool in (pools | {0: episodes.background}).items():
@@ -88,7 +85,11 @@ def fit_kinds(association: Association, episodes: Episodes) -> None:
 
 
 def train_association(association: Association, episodes: Episodes, epochs: float, rate: float) -> Curves:
-    """On photographs alone: composed scenes here cost 7 points of average precision on held-out classes."""
+    """Train the head and the base-class router at this learning `rate`, and return the loss curves.
+
+    The `episodes` should be of photographs alone: composed scenes cost 7 points of average precision on held-out
+    classes.
+    """
     crops = episodes.crops
 
     with torch.no_grad():
@@ -96,7 +97,7 @@ def train_association(association: Association, episodes: Episodes, epochs: floa
         members = [association.describe(crops.read(pool, 0 * pool), parts=False)[:, MEAN] for pool in chosen]
 
     def narrow_loss() -> Tensor:
-        """An object and those most like it are a narrower concept than their class, as one breed or one product is."""
+        """Teach the router that a few very similar objects, such as one breed, are not their base class."""
         if not members:
             return association.whitening.new_zeros(())
         objects = members[episodes.random.integers(len(members))]
@@ -106,7 +107,7 @@ def train_association(association: Association, episodes: Episodes, epochs: floa
 
     def losses() -> dict[str, Tensor]:
         classes, (like, unlike) = episodes.some(episodes.classes, CLASSES), episodes.counts()
-        association.base_classes.hide(episodes.forgotten_share())
+        association.base_classes.hide(episodes.hidden_share())
         drawn = np.stack([episodes.objects(label, like + QUERIES) for label in classes])
         background = episodes.random.permutation(episodes.background)[:QUERIES]
         exemplars, queries = drawn[:, :like], np.concatenate([drawn[:, like:].ravel(), background])
@@ -119,12 +120,12 @@ def train_association(association: Association, episodes: Episodes, epochs: floa
         # A query from an exemplar's own image is too easy.
         fair = logits.new_tensor((episodes.sources[exemplars][..., None] != episodes.sources[queries]).all(1))
         errors = F.binary_cross_entropy_with_logits(logits, same.expand_as(logits), reduction="none")
-        positive, negative = ((errors * kind).sum() / kind.sum().clamp(min=1) for kind in (fair * same, 1 - same))
+        positive, negative = ((errors * pairs).sum() / pairs.sum().clamp(min=1) for pairs in (fair * same, 1 - same))
         slots = torch.tensor([1 + episodes.base_classes.get(label, -1) for label in classes], device=logits.device)
-        recognised = association.base_classes.route(liked[:, :, MEAN].detach())
+        routing = association.base_classes.route(liked[:, :, MEAN].detach())
         return {
             "match": POSITIVE_SHARE * positive + (1 - POSITIVE_SHARE) * negative,
-            "kind": F.cross_entropy(recognised, slots * association.base_classes.usable()[slots]),
+            "kind": F.cross_entropy(routing, slots * association.base_classes.usable()[slots]),  # The router's loss.
             "narrow": NARROW_WEIGHT * narrow_loss(),
         }
 

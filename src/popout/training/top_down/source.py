@@ -1,4 +1,4 @@
-"""Stage 2's material from one source of classes: its scenes, and its objects made into concepts."""
+"""One source of training data for stage 2: labelled photographs, composed scenes or mined classes."""
 
 from dataclasses import dataclass, field
 
@@ -13,19 +13,23 @@ from popout.modeling.crops import Crops
 from popout.modeling.prompts import ExemplarPriors, Prompts
 from popout.training.top_down.targets import SceneTargets
 
-BOXED_SHARE = {"labelled": 0.25, "composed": 0.6, "mined": 0.25}  # of episodes: exemplars are boxes, not bare crops
-SIZED_SHARE = 0.7  # of those, whose sizes count too
+# The share of episodes whose exemplars are boxes in their scenes, and not bare crops.
+BOXED_SHARE = {"labelled": 0.25, "composed": 0.6, "mined": 0.25}
+SIZED_SHARE = 0.7  # The share of those episodes in which the exemplars' sizes are given too.
 BATCH = 32
 
 
 @dataclass
 class TrainingSource:
+    """A source's scenes with their targets, and its objects, from which concepts are made."""
+
     episodes: Episodes
-    lessons: list[SceneTargets]
-    predicted: dict[str, Tensor] = field(default_factory=dict)  # by the box head, once for each scene
+    targets: list[SceneTargets]
+    predicted: dict[str, Tensor] = field(default_factory=dict)  # The box head's boxes, by each scene's key.
 
     @torch.no_grad()
     def describe(self, association: Association) -> None:
+        """Describe every object once, both as a crop and in its scene. Call this before `concepts`."""
         crops, scenes = self.episodes.crops, self.episodes.scenes
         objects, copies = np.divmod(np.arange(len(crops.labels) * crops.copies), crops.copies)
         batches = (crops.read(objects[i : i + BATCH], copies[i : i + BATCH]) for i in range(0, len(objects), BATCH))
@@ -33,8 +37,8 @@ class TrainingSource:
             0, (-1, crops.copies)
         )
         in_place, sides = [], []
-        for source, box in zip(crops.sources, crops.boxes, strict=True):
-            view = scenes[source]
+        for key, box in zip(crops.sources, crops.boxes, strict=True):
+            view = scenes[key]
             in_place.append(
                 association.appearance(Crops.from_box(view, box, self.episodes.config.encoder), parts=False)
             )
@@ -45,7 +49,10 @@ class TrainingSource:
     def concepts(
         self, association: Association, like: np.ndarray, unlike: np.ndarray, domain: Tensor
     ) -> tuple[Prompts, ExemplarPriors]:
-        """From the numbers of the objects that are each concept's exemplars (M, K) and counter-examples (M, U)."""
+        """Make M concepts from the numbers of their exemplars `like` (M, K) and counter-examples `unlike` (M, U).
+
+        `domain` (C,) is added to all their features. See `domain_shift`.
+        """
         cropped = (self._cropped[objects, self.episodes.copies_of(objects)] for objects in (like, unlike))
         prompts = association.prompts(*(F.normalize(described + domain, dim=-1) for described in cropped))
         liked, unliked = (F.normalize(self._in_place[objects] + domain, dim=-1) for objects in (like, unlike))
