@@ -138,6 +138,15 @@ def test_concepts_asked_together_get_their_own_answers(model, park, photos, cat)
     assert model.find_each(scene, []) == []
 
 
+def test_a_description_depends_on_its_box_alone(model, park):
+    boxes = np.array([[40, 40, 170, 190], [330, 230, 342, 242], [60, 60, 72, 72]], np.float32)
+    expected, scene = model.describe(park, boxes), model.encode(park)
+    model.find(scene, model.concept([(park, (60, 60, 100, 100))])), model.discover(scene)
+    assert len(scene._features) > 1  # The search has zoomed in.
+    for number in (2, 1, 0):
+        assert np.allclose(model.describe(scene, boxes[number, None]), expected[number], atol=1e-4)
+
+
 def test_an_image_of_the_corpus_is_not_novel(tmp_path, park, photos):
     park.save(tmp_path / "park.png")
     adapt([tmp_path / "park.png"], tmp_path / "model", None, "cpu", pytest.fail)
@@ -194,7 +203,9 @@ import sys, popout, popout.cli
 assert "torch" not in sys.modules
 import numpy as np
 model, image = popout.load(), np.zeros((9, 9, 3), np.uint8)
-model.find(image, model.concept([image]))
+model.find(image, concept := model.concept([image])), model.identify(image, concept)
 assert not {"faiss", "mlflow", "scipy", "albumentations", "popout.training"} & set(sys.modules)
+popout.load("paper").discover(image)
+assert "faiss" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

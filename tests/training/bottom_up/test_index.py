@@ -5,14 +5,17 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from filelock import FileLock
 from PIL import Image
 
 import popout
+from popout.backbones.precision import Precision
 from popout.cli import main
 from popout.io.manifest import BUNDLED, Manifest
 from popout.structures.boxes import iou
 from popout.training.bottom_up.adapt import CACHE, adapt
+from tests.models import reconfigured
 
 CUP, FOREIGN = np.array([[40, 40, 210, 240]]), np.array([[340, 230, 430, 300]])
 
@@ -58,7 +61,7 @@ def command(monkeypatch, capsys):
     return run
 
 
-def test_the_foreign_object_pops_out_and_the_fixture_does_not(model, photos, camera, adapted):
+def test_the_foreign_object_pops_out_and_the_usual_one_does_not(model, photos, camera, adapted):
     own = popout.load(adapted, "cpu")
     assert iou(model.discover(frame(photos, 50)).boxes.xyxy[:1], CUP) > 0.5
     for visited in (camera / "0.jpg", frame(photos, 51, foreign=True)):
@@ -85,6 +88,27 @@ def test_adding_images_encodes_only_them_and_gives_what_a_fresh_run_gives(camera
     assert (done.images, done.encoded, done.scenes) == (4, 1, 0)
     index(folder, tmp_path / "fresh")
     assert Manifest.read(tmp_path / "grown") == Manifest.read(tmp_path / "fresh")
+
+
+def test_a_damaged_cache_is_made_again(camera, tmp_path):
+    images = sorted(camera.iterdir())[:2]
+    adapt(images, tmp_path, None, "cpu", pytest.fail)
+    built, entries = Manifest.read(tmp_path), [file for file in (tmp_path / CACHE).glob("*/*/*/*") if file.is_file()]
+    assert len(entries) == 4  # Each image has its features and its prototypes.
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:-50] + bytes(50))
+    assert adapt(images, tmp_path, None, "cpu", pytest.fail).encoded == 2 and Manifest.read(tmp_path) == built
+
+
+def test_a_cache_of_another_precision_or_configuration_is_not_used(camera, tmp_path, monkeypatch):
+    def encoded(source, floats):
+        monkeypatch.setattr("popout.backbones.encoder.choose_precision", lambda _: Precision(floats))
+        return adapt([camera / "0.jpg"], tmp_path / "model", source, "cpu", pytest.fail).encoded
+
+    coarse = reconfigured(BUNDLED, tmp_path / "coarse", encoder={"scene_patches": 100}).folder
+    runs = [(BUNDLED, torch.float32), (coarse, torch.float32), (coarse, torch.float32), (coarse, torch.bfloat16)]
+    assert [encoded(*run) for run in runs] == [1, 1, 0, 1]
+    assert len(list((tmp_path / "model" / CACHE).glob("*/sample"))) == 1
 
 
 def test_only_a_sample_is_kept_whole(camera, tmp_path, monkeypatch):
