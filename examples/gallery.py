@@ -13,7 +13,7 @@ PANEL = (480, 360)
 
 
 def draw_gallery(out: Path) -> None:
-    """Draw the bundled model's predictions on scikit-image's photographs, and save them as `out`."""
+    """Draw the bundled model's predictions on scikit-image's photographs, into the folder `out`."""
     model = popout.load()
     photographs = (data.coins(), data.coffee(), data.astronaut(), data.chelsea(), data.rocket())
     coins, coffee, astronaut, cat, launch = (Image.fromarray(pixels).convert("RGB") for pixels in photographs)
