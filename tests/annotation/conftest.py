@@ -1,3 +1,5 @@
+"""Fixtures for the tests of `annotate`: a small labelled data set, and a finished job on it."""
+
 import json
 import shutil
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""Whole runs of `annotate`: from examples, tags and nothing, interrupted, reviewed and on a cluster."""
+
 import errno
 import json
 import os

@@ -1,3 +1,5 @@
+"""How predictions become labels: competing classes, size priors, tags and corrections."""
+
 import numpy as np
 import pytest
 from PIL import Image

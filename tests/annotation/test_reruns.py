@@ -11,6 +11,7 @@ from PIL import Image, ImageEnhance, PngImagePlugin
 
 import popout
 from popout.annotation.corrections import Correction, merge_corrections, read_corrections
+from popout.io.labels.folder import read_labels
 from popout.store import cache
 
 DISC, CONFIRMED, BLOCK = ("disc", 8, 6, 32, 30, 1), ("disc", 34.76, 4.98, 61.24, 30.11, 1), ("block", 36, 40, 60, 64, 1)
@@ -140,6 +141,15 @@ def test_a_sample_leaves_finished_labels_alone(project, boxes):
     before = contents("out/labels"), boxes("out")
     summary = annotate(sample=1, threshold=1)
     assert (contents("out/labels"), boxes("out")) == before and len(boxes(summary.out)) == 1
+
+
+def test_a_folder_with_every_format_reads_back_as_one_data_set(project, boxes):
+    Image.open("photos/2.png").rotate(180).save("photos/3.tif")
+    annotate(format="voc")
+    annotate(sample=1)
+    labels = read_labels(Path("out"))
+    assert {entry.image.stem: entry.split for entry in labels.entries} == split_of() and not labels.label_errors
+    assert [len(entry.instances) for entry in labels.entries] == [len(rows) for rows in boxes("out").values()]
 
 
 @pytest.mark.parametrize("moved", ["photos", "examples", "out", "project", "image"])

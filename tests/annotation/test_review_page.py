@@ -37,7 +37,7 @@ def texts(browser, selector):
 
 
 def visit(browser, folder):
-    """Loads the page afresh, and gives the line that counts its cards and answers."""
+    """Loads the page afresh, and gives the line that counts its cards and corrections."""
     browser.execute_script("onbeforeunload = null")
     browser.get((folder / "review.html").as_uri())
     return WebDriverWait(browser, 20, 0.01).until(lambda _: texts(browser, "#count")[0])
@@ -60,7 +60,7 @@ def test_a_user_confirms_names_draws_and_saves(browser, job, boxes, tmp_path):
         all((a.label, *a.xyxy, 1.0) in after[a.image] for a in (yes, named, drawn)) and summary.confirmed.total() == 3
     )
     assert {"my pet", ODD} < summary.boxes.keys() and len(list((tmp_path / "out/concepts").iterdir())) == 6
-    assert visit(browser, tmp_path / "out").endswith("answers: 0") and browser.title == "popout review"
+    assert visit(browser, tmp_path / "out").endswith("corrections: 0") and browser.title == "popout review"
     assert texts(browser, "#stage image") == ["", ""]  # the thumbnail and the original have both loaded
 
 
@@ -75,7 +75,7 @@ def small_page(tmp_path):
 def test_corrections_survive_every_reload(browser, small_page):
     visit(browser, small_page)
     ActionChains(browser).send_keys("yn").perform()
-    assert {visit(browser, small_page) for _ in range(60)} == {"1 of 3; answers: 2"}
+    assert {visit(browser, small_page) for _ in range(60)} == {"1 of 3; corrections: 2"}
 
 
 def test_two_tabs_keep_each_others_corrections(browser, small_page):
@@ -85,7 +85,7 @@ def test_two_tabs_keep_each_others_corrections(browser, small_page):
     visit(browser, small_page)
     ActionChains(browser).send_keys(Keys.RIGHT, "n").perform()
     browser.switch_to.window(first)
-    WebDriverWait(browser, 20).until(lambda _: texts(browser, "#count") == ["1 of 3; answers: 1"])
+    WebDriverWait(browser, 20).until(lambda _: texts(browser, "#count") == ["1 of 3; corrections: 1"])
     ActionChains(browser).send_keys("y").perform()
     visit(browser, small_page)
     assert texts(browser, "figcaption") == ["✓ cat", "✗ cat", "cat 0.60"]
@@ -102,10 +102,13 @@ def test_ten_thousand_images_are_sorted_filtered_and_paged(browser, tmp_path):
     visit(browser, tmp_path)
     captions = texts(browser, "figcaption")
     assert len(captions) == 48 and captions[0] == f"{ODD} 0.50" and captions[7::8] == ["no box"] * 6
-    assert texts(browser, "#count, #file") == ["1 of 10000; answers: 0", f"{ODD}1"] and browser.title == "popout review"
+    assert (
+        texts(browser, "#count, #file") == ["1 of 10000; corrections: 0", f"{ODD}1"]
+        and browser.title == "popout review"
+    )
     browser.find_element("id", "class").send_keys("cat")
     browser.find_element("id", "least").send_keys(".9")
-    assert texts(browser, "#count") == ["1 of 800; answers: 0"] and set(texts(browser, "figcaption")) <= {
+    assert texts(browser, "#count") == ["1 of 800; corrections: 0"] and set(texts(browser, "figcaption")) <= {
         "cat 0.90",
         "cat 0.91",
     }

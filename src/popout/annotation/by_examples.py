@@ -11,12 +11,12 @@ from popout.annotation.predictions import Predictions, log_sides
 from popout.structures.boxes import iou, side
 from popout.structures.concept import Concept
 
-LEAST_BOXES, MOST_BOXES = 10, 20_000  # The number of confident boxes from which a size prior is estimated.
+MIN_BOXES, MAX_BOXES = 10, 20_000  # The number of confident boxes from which a size prior is estimated.
 # A class has a uniform size if the spread of its log sides is under UNIFORM. That limit is interpolated by the boxes'
 # share of the image's side (SHARES), because objects that fill much of every photograph vary little anyway.
 # The prior fades in over a spread of FADE, so that no small change switches it on or off.
 SHARES, UNIFORM, FADE = (0.2, 0.5), (0.45, 0.3), 0.1
-USUAL_LOOSENESS, MOST_LOOSENESS = 0.2, 0.26  # Both are logarithms of ratios of sides.
+USUAL_LOOSENESS, MAX_LOOSENESS = 0.2, 0.26  # Both are logarithms of ratios of sides.
 # Over this range of the gap in log size, the exemplars come to count as photographed at another scale, not as loose.
 OTHER_SCALE = (0.42, 0.52)
 
@@ -39,12 +39,12 @@ class SizePrior:
         size = float(np.median(sizes))
         spread = 1.48 * float(np.median(np.abs(sizes - size)))
         weight = min(1.0, float(np.interp(np.exp(size) / image_side, SHARES, UNIFORM) - spread) / FADE)
-        if len(sizes) < LEAST_BOXES or weight <= 0:
+        if len(sizes) < MIN_BOXES or weight <= 0:
             return None
         drawn = np.log([e.context.box_side if e.context else side((0, 0, *e.crop.rgb.size)) for e in concept.like])
         gap, variance = float(np.median(drawn)) - size, max(spread, drawn.std(), 0.1) ** 2 / len(drawn)
         looseness = gap / (1 + variance / USUAL_LOOSENESS**2)
-        looseness = np.clip(looseness, -MOST_LOOSENESS, MOST_LOOSENESS) * np.interp(abs(gap), OTHER_SCALE, (1, 0))
+        looseness = np.clip(looseness, -MAX_LOOSENESS, MAX_LOOSENESS) * np.interp(abs(gap), OTHER_SCALE, (1, 0))
         return cls(size, max(spread, 0.1), float(looseness), weight)
 
 
@@ -58,7 +58,7 @@ class ByExamples:
             image_sides.append(side((0, 0, *found.size)))
             sure = found[found.scores >= 0.5]
             for label, size in zip(sure.labels, log_sides(sure.xyxy).tolist(), strict=True):
-                sizes[label] += [size] * (len(sizes[label]) < MOST_BOXES)
+                sizes[label] += [size] * (len(sizes[label]) < MAX_BOXES)
         priors = {
             label: SizePrior.of(np.array(seen), float(np.median(image_sides)), concepts[label])
             for label, seen in sizes.items()

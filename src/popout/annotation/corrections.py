@@ -41,6 +41,8 @@ class Correction:
     @classmethod
     def parse(cls, stored: Any) -> "Correction":
         """Check a correction as JSON gave it. Raise ValueError or TypeError if it is not one."""
+        if not {"image", "key", "label", "xyxy", "yes"} <= set(stored) <= cls.__annotations__.keys():
+            raise ValueError(f"{stored} should have the fields image, key, label, xyxy, yes and new")
         given = cls(**stored)
         x0, y0, x1, y1 = box = tuple(map(float, given.xyxy))
         if not (all(map(math.isfinite, box)) and 0 <= x0 < x1 and 0 <= y0 < y1):
@@ -77,9 +79,9 @@ def read_corrections(path: Path) -> list[Correction]:
         stored = json.loads(path.read_bytes())
         if stored["format"] != FORMAT:
             raise ValueError(f"its format is {stored['format']!r}")
-        if stored["version"] <= VERSION:
+        if int(stored["version"]) <= VERSION:
             return [Correction.parse(correction) for correction in stored["answers"]]
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, OverflowError) as error:
         raise InputError(f"{path} is not a file of corrections saved by review.html: {error}") from error
     raise InputError(f"{path} was saved by a newer popout; upgrade")
 

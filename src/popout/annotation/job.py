@@ -31,7 +31,7 @@ from popout.annotation.predict import PredictionTask
 from popout.annotation.prediction_cache import PredictionCache
 from popout.annotation.predictions import OBJECT
 from popout.annotation.publishing import Publisher, hide_from_readers
-from popout.annotation.review import write_page
+from popout.annotation.review import PAGE, write_page
 from popout.annotation.stability import assign_splits, number_classes, statistics_sample
 from popout.annotation.summary import Estimate, Summary
 from popout.annotation.workers import Workers, in_process, on_cluster, precision_on
@@ -106,7 +106,7 @@ def annotate(
         run.save()
         keep_exemplars(out_folder, run.given.examples)
         if sample:
-            summary.estimate = _estimate(cache, done, run.images, publisher.size())
+            summary.estimate = _estimate(cache, done, run.images, publisher)
     return summary
 
 
@@ -301,9 +301,11 @@ def _spooled(images: Iterable[LabelledImage], folder: Path) -> Iterator[Callable
         yield replay
 
 
-def _estimate(cache: PredictionCache, done: list[ImageFile], images: list[ImageFile], output_bytes: int) -> Estimate:
-    """Estimate the job on all `images` from the sample that is `done`, whose outputs take `output_bytes`."""
+def _estimate(cache: PredictionCache, done: list[ImageFile], images: list[ImageFile], publisher: Publisher) -> Estimate:
+    """Estimate the job on all `images` from the sample that is `done` and published."""
     left = len({image.key for image in images if image.key not in cache})
     seconds = fmean(cache.read(image.key).seconds for image in done)
-    disk = output_bytes + sum(cache.size(image.key) for image in done)
-    return Estimate(len(images), left * seconds, round(disk * len(images) / len(done)))
+    sizes = {path: (publisher.home / path).lstat().st_size for path in publisher.written if path != PAGE}
+    concepts = sum(size for path, size in sizes.items() if path.startswith(CONCEPTS))  # The work folder has a copy.
+    growing = sum(sizes.values()) - concepts + sum(cache.size(image.key) for image in done)
+    return Estimate(len(images), left * seconds, 2 * concepts + round(growing * len(images) / len(done)))

@@ -69,10 +69,6 @@ class Publisher:
             self.written[path] = Written(digests=[wanted], source=sources.get(path))
         return aside
 
-    def size(self) -> int:
-        """Return the number of bytes that the outputs take."""
-        return sum((self.home / path).lstat().st_size for path in self.written)
-
     def _digests(self, paths: Collection[str]) -> dict[str, str]:
         return {path: digest(self.home / path) for path in paths if os.path.lexists(self.home / path)}
 

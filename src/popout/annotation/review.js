@@ -10,22 +10,22 @@ const images = rows.map(([name, key, original, width, height, boxes]) => {
   ));
   return image;
 });
-const doubt = (box) => Math.abs(box.score - 0.5) + box.confirmed;
-const boxes = images.flatMap((image) => image.boxes).sort((a, b) => doubt(a) - doubt(b));
+const certainty = (box) => Math.abs(box.score - 0.5) + box.confirmed;
+const boxes = images.flatMap((image) => image.boxes).sort((a, b) => certainty(a) - certainty(b));
 const empty = images
   .filter((image) => !image.boxes.some((box) => box.score >= facts.threshold))
   .sort((a, b) => (a.key < b.key ? -1 : 1))
   .map((image) => ({ image }));
 
-// Answers outlive the tab in the browser's storage, until a run has applied them.
+// Corrections outlive the tab in the browser's storage, until a run has applied them.
 const STORE = `popout-answers ${location.pathname}`;
-const spelt = (answer) => JSON.stringify([answer.key, answer.label, answer.xyxy, answer.yes]);
-const applied = new Set(facts.applied.map(spelt));
-let answers = [];
+const identity = (correction) => JSON.stringify([correction.key, correction.label, correction.xyxy, correction.yes]);
+const applied = new Set(facts.applied.map(identity));
+let corrections = [];
 let unsaved = false;
 function restore() {
   try {
-    answers = JSON.parse(localStorage.getItem(STORE) ?? "[]").filter((answer) => !applied.has(spelt(answer)));
+    corrections = JSON.parse(localStorage.getItem(STORE) ?? "[]").filter((correction) => !applied.has(identity(correction)));
   } catch {} // storage is switched off
 }
 // Touched before Chromium has registered the page, the storage stays empty and drops every write. Any reply to a
@@ -36,8 +36,8 @@ let cards = [];
 let at = 0;
 let draft = null; // a box that is being drawn or named
 
-const on = (answer, image, xyxy) => answer.key === image.key && String(answer.xyxy) === String(xyxy);
-const answerTo = (card) => answers.findLast((a) => on(a, card.image, card.xyxy) && (a.new || a.label === card.label));
+const on = (correction, image, xyxy) => correction.key === image.key && String(correction.xyxy) === String(xyxy);
+const correctionOf = (card) => corrections.findLast((c) => on(c, card.image, card.xyxy) && (c.new || c.label === card.label));
 
 function element(tag, attributes, ...children) {
   const svg = ["svg", "image", "rect"].includes(tag);
@@ -53,15 +53,15 @@ function rectangle([x0, y0, x1, y1], kind) {
 
 function picture(card, large) {
   const { key, original, width, height } = card.image;
-  const answer = answerTo(card);
+  const correction = correctionOf(card);
   const layers = [`${facts.thumbnails}/${key}.jpg`, ...(large ? [original] : [])].map((href) => {
     const layer = element("image", { href, width, height, preserveAspectRatio: "none" });
     layer.onerror = () => layer.remove(); // the original has moved, or is of a kind that browsers can't show
     return layer;
   });
   const others = large ? card.image.boxes.filter((box) => box !== card && box.score >= facts.threshold) : [];
-  const added = answers.filter((a) => a.key === key && a.new);
-  const kind = answer ? (answer.yes ? "yes" : "no") : "asked";
+  const added = corrections.filter((c) => c.key === key && c.new);
+  const kind = correction ? (correction.yes ? "yes" : "no") : "asked";
   // A small box would be lost in a thumbnail, so the card shows its surroundings only.
   const [x0, y0, x1, y1] = card.xyxy && !large ? card.xyxy : [0, 0, width, height];
   const [w, h] = [width, height].map((side) => Math.min(side, Math.max(4 * (x1 - x0), 4 * (y1 - y0), side / 4)));
@@ -71,15 +71,15 @@ function picture(card, large) {
     { viewBox: [start(x0, x1, w, width), start(y0, y1, h, height), w, h].join(" ") },
     ...layers,
     ...others.map((box) => rectangle(box.xyxy, "")),
-    ...added.map((a) => rectangle(a.xyxy, "yes")),
+    ...added.map((c) => rectangle(c.xyxy, "yes")),
     ...(card.xyxy ? [rectangle(card.xyxy, kind)] : []),
   );
 }
 
 function caption(card) {
-  const answer = answerTo(card);
+  const correction = correctionOf(card);
   if (!card.xyxy) return "no box";
-  if (answer) return `${answer.yes ? "✓" : "✗"} ${answer.label}`;
+  if (correction) return `${correction.yes ? "✓" : "✗"} ${correction.label}`;
   return card.confirmed ? `${card.label}, confirmed` : `${card.label} ${card.score.toFixed(2)}`;
 }
 
@@ -88,11 +88,11 @@ function show(place = at) {
   draft = null;
   const card = cards[at];
   const first = at - (at % PAGE);
-  $("count").textContent = `${card ? at + 1 : 0} of ${cards.length}; answers: ${answers.length}`;
+  $("count").textContent = `${card ? at + 1 : 0} of ${cards.length}; corrections: ${corrections.length}`;
   $("question").textContent = !card ? "Nothing fits these filters." : card.xyxy ? `Is this box right for “${card.label}”?` : "No box here. Is anything missing?";
   $("file").textContent = card ? card.image.name : "";
   $("stage").replaceChildren(...(card ? [picture(card, true)] : []));
-  $("names").replaceChildren(...[...new Set([...facts.names, ...answers.map((a) => a.label)])].map((name) => new Option(name)));
+  $("names").replaceChildren(...[...new Set([...facts.names, ...corrections.map((c) => c.label)])].map((name) => new Option(name)));
   $("cards").replaceChildren(...cards.slice(first, first + PAGE).map((one, i) => {
     const figure = element("figure", { class: one === card ? "current" : "" }, picture(one), element("figcaption", {}, caption(one)));
     figure.onclick = () => show(first + i);
@@ -112,27 +112,27 @@ function filter() {
 }
 
 function keep(changed) {
-  answers = changed;
+  corrections = changed;
   unsaved = true;
   try {
-    localStorage.setItem(STORE, JSON.stringify(answers));
+    localStorage.setItem(STORE, JSON.stringify(corrections));
   } catch {} // then only the warning on leaving guards them
 }
 
 function record(image, xyxy, label, yes, isNew) {
-  const others = answers.filter((a) => !(on(a, image, xyxy) && (a.new || a.label === label)));
+  const others = corrections.filter((c) => !(on(c, image, xyxy) && (c.new || c.label === label)));
   keep([...others, { image: image.name, key: image.key, label, xyxy, yes, new: isNew }]);
 }
 
-function say(yes) {
+function judge(yes) {
   const card = cards[at];
   if (card?.xyxy) record(card.image, card.xyxy, card.label, yes, false);
   show(at + 1);
 }
 
 function undo() {
-  const last = answers.at(-1);
-  keep(answers.slice(0, -1));
+  const last = corrections.at(-1);
+  keep(corrections.slice(0, -1));
   const place = last ? cards.findIndex((card) => on(last, card.image, card.xyxy)) : -1;
   show(place < 0 ? at : place);
 }
@@ -152,7 +152,7 @@ function name() {
 }
 
 function save() {
-  const file = new Blob([JSON.stringify({ format: "popout-answers", version: 1, answers })], { type: "application/json" });
+  const file = new Blob([JSON.stringify({ format: "popout-answers", version: 1, answers: corrections })], { type: "application/json" });
   element("a", { href: URL.createObjectURL(file), download: "answers.json" }).click();
   unsaved = false;
 }
@@ -185,7 +185,7 @@ $("stage").onpointerdown = (down) => {
 
 const step = (by) => () => show(at + by);
 const KEYS = {
-  y: () => say(true), n: () => say(false), u: undo, s: save, enter: askName, escape: step(0),
+  y: () => judge(true), n: () => judge(false), u: undo, s: save, enter: askName, escape: step(0),
   arrowright: step(1), arrowdown: step(1), arrowleft: step(-1), arrowup: step(-1), pagedown: step(PAGE), pageup: step(-PAGE),
 };
 document.onkeydown = (event) => {
@@ -201,11 +201,11 @@ document.onkeydown = (event) => {
   event.preventDefault();
   action();
 };
-window.onstorage = () => { // another tab has answered, and this one must not overwrite that
+window.onstorage = () => { // another tab has changed them, and this one must not overwrite that
   restore();
   show();
 };
-window.onbeforeunload = (event) => (unsaved && answers.length ? event.preventDefault() : undefined);
+window.onbeforeunload = (event) => (unsaved && corrections.length ? event.preventDefault() : undefined);
 for (const [id, key] of [["yes", "y"], ["no", "n"], ["undo", "u"], ["save", "s"]]) $(id).onclick = KEYS[key];
 $("class").append(...["everything", "images with no box", ...facts.names].map((text) => new Option(text)));
 $("class").onchange = () => {

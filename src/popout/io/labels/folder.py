@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from popout.errors import InputError
-from popout.io.folders import images_in
+from popout.io.exports.images import first_copies
+from popout.io.folders import ANNOTATE_WORK, images_in
 from popout.io.images import image_size
 from popout.io.labels.class_lists import YAML_SUFFIXES, ClassLists, is_class_list
 from popout.io.labels.entry import Entry, Instance, Labels
@@ -60,6 +61,11 @@ def read_labels(
 
     labels = Labels(formats={name for name, _ in found.parsed.values()})
     claims = _match(found, index, root, scratch, labels)
+    if (root / ANNOTATE_WORK).exists() and not lone and len({i.relative_to(root).parts[0] for i in own}) > 1:
+        first = first_copies(sorted(own, key=lambda image: image not in claims))
+        own = [image for image in own if first[image] == image]
+        for copy in [image for image in claims if first.get(image, image) != image]:
+            claims[first[copy]] += claims.pop(copy)
     entries = {image: _entry(image, some, labels) for image, some in claims.items()}
     labelled = {image for image, entry in entries.items() if entry and entry.instances is not None}
     images = _without_masks([] if lone else own, labelled)
