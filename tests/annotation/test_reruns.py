@@ -218,7 +218,7 @@ def test_rejecting_the_old_box_keeps_the_one_drawn_over_it(order):
     assert merge_corrections([drawn, undone]) == {"0": [undone]}
 
 
-@pytest.mark.parametrize("box", [(10, 10, 900, 900), (200, 10, 300, 30), (0.1, 0.1, 0.5, 0.5)])
+@pytest.mark.parametrize("box", [(10, 10, 900, 900), (200, 10, 300, 30), (0.1, 0.1, 0.5, 0.5), (5, 5, 5.3, 9)])
 def test_a_refused_review_leaves_no_trace(box, project, review):
     annotate()
     before = contents("out")

@@ -62,6 +62,8 @@ class Correction:
             raise InputError(f"{box} reaches outside the {width} x {height} image")
         if self.yes and max(x1, y1) <= 1 < max(width, height):
             raise InputError(f"{box} looks like 0..1 units, not pixels of the {width} x {height} image")
+        if self.new and min(min(x1, width) - x0, min(y1, height) - y0) < 1:
+            raise InputError(f"{box} covers less than a pixel of the {width} x {height} image")
 
     def follow(self, matcher: ImageMatcher) -> list["Correction"]:
         """Return this correction on each image that its own has become. That is none if the image is gone."""
