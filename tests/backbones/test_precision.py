@@ -1,4 +1,4 @@
-"""One model gives the same answers, within docs/usage.md's tolerance, in every arithmetic and on every device."""
+"""One model gives the same answers, within docs/results.md's tolerance, in every arithmetic and on every device."""
 
 import io
 import json
