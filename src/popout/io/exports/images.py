@@ -4,14 +4,11 @@ Trainers differ on EXIF orientation, transparency, CMYK and more than 8 bits. Ul
 silence, and saves a JPEG again if it doesn't end in the end-of-image marker. Such images are converted.
 """
 
-import hashlib
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from popout.errors import InputError
 from popout.io.images import read_image
 
 # The suffixes that trainers read, for the formats whose files can be copied as they are. The first is the usual one.
@@ -50,18 +47,6 @@ def format_for(path: Path) -> str:
     suffix = path.suffix.lower()
     named = [format for format, suffixes in (SUFFIXES | {"TIFF": (".tif", ".tiff")}).items() if suffix in suffixes]
     return named[0] if named else "JPEG" if suffix in LOSSY_SUFFIXES else "PNG"
-
-
-def first_copies(images: Iterable[Path]) -> dict[Path, Path]:
-    """Map each image to the first one with the same pixels. A folder with several exports holds a copy for each."""
-    by_pixels, first = dict[object, Path](), {}
-    for image in images:
-        try:
-            pixels = hashlib.sha256(read_image(image, draft=True).preview.tobytes()).digest()
-            first[image] = by_pixels.setdefault(pixels, image)
-        except InputError:  # The caller reports this image when it comes to it.
-            first[image] = image
-    return first
 
 
 def convert(source: Path, target: Path) -> None:

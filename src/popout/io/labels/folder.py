@@ -1,5 +1,6 @@
 """Reading the labels of a folder or a file, in whichever format they are."""
 
+import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,9 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from popout.errors import InputError
-from popout.io.exports.images import first_copies
 from popout.io.folders import ANNOTATE_WORK, images_in
-from popout.io.images import image_size
+from popout.io.images import image_size, read_image
 from popout.io.labels.class_lists import YAML_SUFFIXES, ClassLists, is_class_list
 from popout.io.labels.entry import Entry, Instance, Labels
 from popout.io.labels.files import ONE_FILE_PER_IMAGE, LabelFiles, candidate_files, parse_files
@@ -62,7 +62,7 @@ def read_labels(
     labels = Labels(formats={name for name, _ in found.parsed.values()})
     claims = _match(found, index, root, scratch, labels)
     if (root / ANNOTATE_WORK).exists() and not lone and len({i.relative_to(root).parts[0] for i in own}) > 1:
-        first = first_copies(sorted(own, key=lambda image: image not in claims))
+        first = _first_copies(sorted(own, key=lambda image: image not in claims))
         own = [image for image in own if first[image] == image]
         for copy in [image for image in claims if first.get(image, image) != image]:
             claims[first[copy]] += claims.pop(copy)
@@ -129,6 +129,18 @@ def _match(
                 name = record.name or (record.hint if format == "labelme" else "") or file.stem
                 labels.label_errors.append(f"{file}: {len(images) or 'no'} images are named {name}")
     return claims
+
+
+def _first_copies(images: list[Path]) -> dict[Path, Path]:
+    """Map each image to the first one with the same pixels. `annotate` writes a copy for each format."""
+    by_pixels, first = dict[object, Path](), {}
+    for image in images:
+        try:
+            pixels = hashlib.sha256(read_image(image, draft=True).preview.tobytes()).digest()
+            first[image] = by_pixels.setdefault(pixels, image)
+        except InputError:  # The caller reports this image when it comes to it.
+            first[image] = image
+    return first
 
 
 def _entry(image: Path, claims: list[_Claim], labels: Labels) -> Entry | None:
