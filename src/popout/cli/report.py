@@ -21,7 +21,7 @@ class Report:
             print(json.dumps(result), flush=True)
             return
         if not self._started:
-            self._row("image", "score", "boxes  x0,y0,x1,y1 (score)" if "boxes" in result else "same kind")
+            self._row("image", "score", "boxes  x0,y0,x1,y1 (score)" if "boxes" in result else "same class")
             self._started = True
         detail = _boxes(result["boxes"]) if "boxes" in result else "yes" if result["score"] >= 0.5 else "no"
         self._row(printable(result["image"]), f"{result['score']:.2f}", detail)
