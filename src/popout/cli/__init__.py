@@ -4,7 +4,6 @@ import io
 import sys
 from typing import Annotated
 
-from safetensors import SafetensorError
 from typer import Exit, Option, Typer
 
 from popout.cli import annotate, concept, index, predict, rollback, serve
@@ -56,6 +55,6 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
-    except (PopoutError, OSError, SafetensorError) as error:  # safetensors reports a failed write as its own error.
+    except (PopoutError, OSError) as error:
         print_error(error)
         sys.exit(2)

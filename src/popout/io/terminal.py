@@ -1,7 +1,6 @@
 """Printing users' text safely on a terminal."""
 
 import errno
-import os
 import sys
 
 
@@ -13,6 +12,6 @@ def printable(text: object) -> str:
 def print_error(error: Exception) -> None:
     """Print an error as one line on standard error."""
     message = str(error)
-    if os.strerror(errno.ENOSPC) in message:  # Some libraries pass on the system's text, but not its number.
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         message = f"the disk is full ({error}); free some space or write elsewhere, and run the command again"
     print(f"popout: {printable(message)}", file=sys.stderr)
