@@ -31,7 +31,7 @@ def half(tmp_path):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_half_a_model_serves_on_the_brought_java_and_nothing_outlives_it(ending, half, image, tmp_path):
-    Manifest.seal(half, "fast", DINOV2)
+    Manifest.seal(half, "fast", DINOV2, Manifest.read(BUNDLED).config(BUNDLED))
     variables = {"PATH": str(Path(sys.executable).parent), "JAVA_HOME": "", "POPOUT_API_KEY": KEY}
     with local_server(tmp_path / "server", "--model", half, "--workers", 1, environment=variables) as server:
         processes = server.processes()
@@ -47,7 +47,7 @@ def test_half_a_model_serves_on_the_brought_java_and_nothing_outlives_it(ending,
 
 def test_a_model_that_cannot_load_is_never_called_ready(half, tmp_path):
     (half / "bottom_up.safetensors").write_bytes(b"junk")
-    Manifest.seal(half, "fast", DINOV2)
+    Manifest.seal(half, "fast", DINOV2, Manifest.read(BUNDLED).config(BUNDLED))
     with pytest.raises(PopoutError, match="failed to load"), serving(half, tmp_path, 0, capacity=Capacity.of("cpu", 1)):
         pass
 

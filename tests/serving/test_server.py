@@ -248,7 +248,8 @@ def test_a_killed_worker_costs_only_what_it_had_in_hand(server, good):
 def test_a_model_that_fails_leaves_the_old_one_serving(server, good, tmp_path):
     broken = shutil.copytree(BUNDLED, tmp_path / "model", ignore=shutil.ignore_patterns("*.json"))
     (broken / "corpus.faiss").write_bytes(b"junk")
-    Manifest.seal(broken, "fast", Manifest.read(BUNDLED).encoder)
+    bundled = Manifest.read(BUNDLED)
+    Manifest.seal(broken, "fast", bundled.encoder, bundled.config(BUNDLED))
     for source, reason in ((broken, "failed to load"), (tmp_path, "not a model"), ("paper", "can't answer identify")):
         done = server.swap(source)
         assert done.returncode == 2 and reason in done.stderr
