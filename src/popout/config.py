@@ -35,6 +35,9 @@ DINO = PretrainedWeights(
     "timm/vit_small_patch16_224.dino", "8d4795b8e4e327c6d841e15a2e3e6d88c45346256a43f8cdae8c26d92c806f7a"
 )
 RESNET = PretrainedWeights("timm/resnet18.a1_in1k", "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612")
+SAM = PretrainedWeights(
+    "facebook/sam2.1-hiera-tiny", "48c14467e5cf9e51870511feb72c89688e82dd74523142c0538b663e193ac2a7"
+)
 
 
 @dataclass(frozen=True)
@@ -92,57 +95,62 @@ class DetectorConfig:
 
 
 @dataclass(frozen=True)
-class RefinerConfig:
-    """The head that moves and rates the box proposals of a concept that is not a base class."""
+class RankerConfig:
+    """The networks that propose, refine and rank regions. They see only similarities, and so suit any encoder."""
 
-    width: int = 128  # Channels of its hidden layers.
-    rounds: int = 2  # Times that each box is moved.
-    samples: int = 10  # Points along each side of the window that is sampled around a box.
-    context: float = 1.8  # Side of that window, as a multiple of the box's.
-    max_proposals: int = 200  # Proposals from each of their three sources.
-    min_relative_score: float = 0.03  # A cell proposes nothing if it scores under this share of the best cell.
+    centring_share: float = 0.6  # Share of the view's mean feature that is subtracted before a cosine.
+    match_sharpness: float = 20  # Inverse temperature with which a cell chooses among the points of the exemplars.
+    shrinkage: float = 0.3  # Shrinkage of a view's covariance, in a linear discriminant.
+    proposer_width: int = 64  # Channels of a cell's hidden state.
+    dilations: tuple[int, ...] = (1, 2, 4, 1)  # Of the proposer's convolutions.
+    min_presence: float = 0.002  # A view is passed over if the detector gives no concept this probability.
+    min_proposal_score: float = 0.03  # A cell that scores less proposes nothing, unless it is the view's best.
+    max_proposals: int = 160  # Proposals from one view.
+    proposal_iou: float = 0.6  # IoU above which one proposal suppresses another.
+    refiner_width: int = 32  # Channels of the box refiner's first layers.
+    rounds: int = 2  # Times that the box refiner moves each box.
+    context: float = 1.6  # Side of the window that the box refiner sees, as a multiple of the box's.
+    ridge: float = 0.1  # Regularisation of the classifier that is fitted to the exemplars of competing concepts.
+    ranker_width: int = 128  # Channels of the ranker's hidden layers.
 
 
 @dataclass(frozen=True)
 class SearchConfig:
-    """How `find` turns the heads' outputs into scored boxes."""
+    """How `find` and `detect` turn ranked regions into a result."""
 
-    nms_iou: float = 0.5  # IoU above which two boxes are one instance.
-    cosine_weight: float = 7  # Weight of a cell's cosine to the exemplars in the logit of its box.
-    base_class_threshold: float = 0.7  # Probability of a base class above which boxes skip the refiner.
-    base_class_exponent: float = 1.5  # Exponent on the scores of those boxes.
-    best_box_exponent: float = 0.25  # The best box scores the view's score times its own to this power.
-    nested_penalty: float = 0.6  # Share of its score that a box loses for lying in a better box, or around one.
-    nested_start: float = 0.4  # The penalty starts where the two share this much of the smaller box,
-    nested_span: float = 0.5  # and is whole where they share this much more.
-    same_scale_ratio: float = 1.25  # Exemplars' sizes count only if their images' sides are within this ratio.
+    nms_iou: float = 0.45  # IoU above which two boxes are one object.
+    min_score: float = 0.005  # Regions that score less are dropped, whatever the threshold.
+    same_scale_ratio: float = 1.25  # The detector uses exemplars' sizes only if their images' sides are this near.
+    similar_scale_ratio: float = 1.6  # The proposer uses them, as shares of the image, up to this ratio.
+    mask_share: float = 0.0  # Weight of the instance masks in the saliency map. The detector's map has the rest.
+    min_painted_score: float = 0.1  # Masks that score less are left out of that map.
     describe_min_cells: float = 2  # `describe` zooms in on a box that covers fewer cells than this.
     describe_zoom: int = 3  # Factor of each step of that zoom.
 
 
 @dataclass(frozen=True)
 class TilingConfig:
-    """When and how `find` zooms in on small objects, tile by tile."""
+    """How views are planned: when and how a search zooms in, tile by tile."""
 
-    small_share: float = 0.1  # An object whose side is under this share of its image's needs tiles.
-    object_cells: float = 3.2  # Cells across an object in a tile.
+    small_share: float = 0.085  # An object whose side is under this share of its image's needs tiles.
+    size_margin: float = 0.5  # The zoom suits objects this many standard deviations smaller than the exemplars.
+    object_cells: float = 2.4  # Cells across an object in a tile.
     tile_cells: int = 24  # Cells across a tile.
-    overlap_cells: int = 4  # Cells that neighbouring tiles share.
-    min_cell_pixels: float = 4  # Pixels across a cell at the greatest zoom. More zoom would show only blur.
-    max_tiles: int = 400  # The zoom is lowered until this many tiles cover the image.
-    zoom_step: float = 2 ** (1 / 3)  # Zooms are powers of this, so that concepts of about one size share tiles.
+    overlap_cells: int = 3  # Cells that neighbouring tiles share.
+    min_cell_pixels: float = 5  # Pixels across a cell at the greatest zoom. More zoom would show only blur.
+    level_ratio: float = 3  # Factor between the zooms of a pyramid's levels.
+    max_aspect: float = 2.5  # A longer image is also searched in overlapping frames,
+    frame_aspect: float = 1.6  # which have this aspect ratio,
+    min_frame_pixels: int = 336  # unless that would make them shorter than this.
     tiny_share: float = 0.065  # With bare crops, instances found under this share of the image's side call for tiles.
     crowd_instances: float = 14  # So do more than this many instances,
     crowd_min_score: float = 0.1  # even at this low a score, because from afar a crowd looks like a texture.
-    crowd_size_factor: float = 0.8  # Corrects the size of a crowd's members, whose boxes come out too large.
-    large_factor: float = 2.5  # Instances over this many times the expected side are left to the whole view.
-    max_tile_penalty: float = 3  # Largest factor by which a tile's odds are divided, to offset false positives.
-    min_box_score: float = 1e-3  # Boxes under this score take no part in a tiled search.
-    min_ranked_tiles: int = 40  # From this many tiles, a coarse pass ranks them and the search may stop early.
+    likely_share: float = 0.6  # The cells that score this share of the best one give those instances' size.
+    min_ranked_tiles: int = 100  # From this many tiles, a coarse pass ranks them and the search may stop early.
     patience: float = 1 / 9  # Share of the ranked tiles that must be empty in a row to stop the search.
+    hit_score: float = 0.25  # A tile that scores less is empty.
     ranking_exemplars: int = 4  # Exemplars that the coarse pass uses.
     ranking_context_cells: int = 5  # Cells of surroundings on each side of such an exemplar.
-    ranking_shrinkage: float = 0.3  # Shrinkage of the covariance in the coarse pass's linear discriminant.
 
 
 @dataclass(frozen=True)
@@ -158,6 +166,37 @@ class EdgeConfig:
     colour_bins: int = 128  # Bins that are kept. The rarest colours share one.
     block_cells: int = 3  # Cells across a block of the image that has its own colour histogram.
     colour_weight: float = 0.5  # Exponent on the likelihood ratio of a pixel's colour.
+
+
+@dataclass(frozen=True)
+class SegmenterConfig:
+    """How SAM 2.1 tiny turns boxes into masks. A view is a window of the image, resized for SAM's encoder."""
+
+    enabled: bool = False  # Whether the model uses it, as `accurate` does. It then needs SAM's weights.
+    view_pixels: int = 512  # Side of a view. SAM was trained at 1,024, which takes six times as long.
+    object_pixels: float = 20  # Least side of an object in its view, where the zoom allows.
+    max_zoom: float = 4  # Largest magnification of a view. More would show only blur.
+    max_stretch: float = 2  # Largest factor by which a view's shape is changed. A longer window is padded.
+    margin: float = 0.3  # A mask may reach beyond its prompt by this share of the prompt's width and height.
+    context_tokens: int = 7  # Tokens on each side of a prompt that the decoder reads. More are slower.
+    max_exemplars: int = 4  # Exemplars of a concept that are segmented, to learn the margin that the user leaves.
+    min_snapped_score: float = 0.1  # Detections that score less keep their boxes and scores.
+    snapper_width: int = 32  # Hidden channels of the network that snaps the others to their masks.
+    min_part_share: float = 0.1  # A mask loses the parts that are smaller than this share of its largest.
+
+
+@dataclass(frozen=True)
+class MaskHeadConfig:
+    """The class-agnostic head that turns a box into a mask where there is no segmenter."""
+
+    widths: tuple[int, ...] = (16, 32, 48, 64)  # Channels at a half, a quarter, an eighth and a sixteenth of `samples`.
+    samples: int = 64  # Pixels along each side of the window that is sampled around a box, and of its mask.
+    margin: float = 0.125  # That window reaches beyond the box by this share of its width and height.
+    surroundings: float = 1.6  # Side of the area that a box's inside is contrasted with, as a multiple of the box's.
+    sharpness: float = 6  # Inverse temperature that turns the cosine of two cells into their similarity.
+    min_cells: float = 1  # A box whose side is fewer cells than this in every encoded view gets a zoomed view,
+    zoomed_cells: float = 2  # in which it has at least this many,
+    min_cell_pixels: float = 4  # unless a cell would then be fewer pixels across than this.
 
 
 @dataclass(frozen=True)
@@ -182,6 +221,9 @@ class DiscoveryConfig:
     window_size_bias: float = 0.75  # r in Siva et al.'s Eq 12.
     window_margin: int = 2  # The margin of Eq 12, in pixels of the finer map.
     nms_iou: float = 0.5  # IoU above which one box suppresses another.
+    mask_share: float = 0.0  # Weight of the likely objects' instance masks in the saliency map.
+    painted_objects: int = 10  # The most objects whose masks count there,
+    min_painted_score: float = 0.4  # and their least score.
 
 
 @dataclass(frozen=True)
@@ -247,10 +289,12 @@ class ModelConfig:
     association: AssociationConfig = AssociationConfig()
     box_head: BoxHeadConfig = BoxHeadConfig()
     detector: DetectorConfig = DetectorConfig()
-    refiner: RefinerConfig = RefinerConfig()
+    ranker: RankerConfig = RankerConfig()
     search: SearchConfig = SearchConfig()
     tiling: TilingConfig = TilingConfig()
     edges: EdgeConfig = EdgeConfig()
+    mask_head: MaskHeadConfig = MaskHeadConfig()
+    segmenter: SegmenterConfig = SegmenterConfig()
     discovery: DiscoveryConfig = DiscoveryConfig()
     background: BackgroundConfig = BackgroundConfig()
     paper: PaperConfig = PaperConfig()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -13,6 +14,7 @@ from popout.errors import InputError, ModelError
 from popout.inference.method import Method, TopDownHalf
 from popout.io.exemplars import ExemplarLike, read_concept
 from popout.io.images import ImageLike, read_image
+from popout.io.limits import MAX_CLASSES
 from popout.io.manifest import Manifest
 from popout.io.model_source import model_folder
 from popout.io.options import check_options
@@ -25,9 +27,10 @@ BATCH_PIXELS = 30_000_000  # The most pixels of decoded images that wait for the
 
 
 def load(source: str | os.PathLike[str] | None = None, device: str = "auto") -> "Model":
-    """Load the bundled model, the one in a folder, or one from the MLflow registry, as in "models:/NAME@champion".
+    """Load a model by name, from a folder, or from the MLflow registry, as in "models:/NAME@champion".
 
-    "paper" is Siva et al.'s published method without a corpus, which needs no training and no download.
+    "fast" is the default. "accurate" adds a segmenter, for tighter boxes and masks. "paper" is Siva et al.'s published
+    method without a corpus, which needs no training and no download.
     `device` is "cpu", "cuda", "cuda:N", or "auto" for CUDA where there is a GPU.
     """
     return Model(model_folder(source), choose_device(device))
@@ -92,6 +95,20 @@ class Model:
         check_options(threshold)
         concepts = list(concepts)
         return self._top_down(*concepts).find_each(self._scene(image), concepts, threshold) if concepts else []
+
+    def detect(self, image: ImageLike | Scene, concepts: Iterable[Concept], threshold: float = 0.5) -> Result:
+        """Find several concepts at once. They compete, so that each object gets one box and one class.
+
+        The result's `names` are the concepts' names, and `boxes.labels` index them. A concept with no name is called
+        by its position in `concepts`, from "0".
+        """
+        check_options(threshold)
+        concepts = [concepts] if isinstance(concepts, Concept | str) else list(concepts)
+        top_down = self._top_down(*concepts)
+        if not 1 <= len(concepts) <= MAX_CLASSES:
+            raise InputError(f"detect takes 1 to {MAX_CLASSES} concepts, not {len(concepts)}")
+        names = [str(i) if concept.name is None else concept.name for i, concept in enumerate(concepts)]
+        return replace(top_down.detect(self._scene(image), concepts, threshold), names=names)
 
     def identify(self, image: ImageLike | Scene, concept: Concept) -> float:
         """Return the probability that the object which fills `image` is of the concept's class."""

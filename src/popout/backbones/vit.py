@@ -24,7 +24,8 @@ class Tokens(NamedTuple):
     queries_and_keys: Tensor  # (B, N, affinity heads, 2, D)
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Apply scaled dot-product attention to (B, heads, tokens, D), in the way that is fastest for their format."""
     if query.is_cpu and query.dtype == torch.bfloat16:  # torch's fused CPU kernel takes over twice as long in bfloat16
         return (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1) @ value
     return F.scaled_dot_product_attention(query, key, value)
@@ -88,7 +89,7 @@ class VisionTransformer:
         for i, (qkv, proj, fc1, fc2) in enumerate(self._blocks):
             parts = qkv(x).to(self._attention_dtype)
             query, key, value = parts.unflatten(2, (3, config.heads, -1)).permute(2, 0, 3, 1, 4)
-            x += proj(_attend(query, key, value).transpose(1, 2).flatten(2).to(x.dtype))
+            x += proj(attend(query, key, value).transpose(1, 2).flatten(2).to(x.dtype))
             x += fc2(fc1(x))
             if i in affinity_heads:
                 tapped.append(torch.stack([part[:, affinity_heads[i], first:] for part in (query, key)], 2))

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from popout.config import DINO, DINOV2, RESNET, WEIGHTS_FILE, PretrainedWeights
+from popout.config import DINO, DINOV2, RESNET, SAM, WEIGHTS_FILE, PretrainedWeights
 from popout.errors import ModelError
 from popout.io.files import file_sha256
 
@@ -13,6 +13,7 @@ REVISIONS = {
     DINOV2.repository: "c04b5193082a8d5b0c4856c7937384a48136c5de",
     DINO.repository: "10e440b8a34dfd657a90f2fcaa988c6b6a2f0da4",
     RESNET.repository: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    SAM.repository: "de431c4043854a71d8101e17995dfe596bf101a5",
 }
 
 

@@ -11,9 +11,12 @@ from safetensors.torch import load_file
 from popout.backbones.encoder import BATCH_PATCHES, Encoder
 from popout.config import ModelConfig
 from popout.inference.bottom_up.discovery import Discoverer
+from popout.inference.outlines import HeadOutliner, Outliner
+from popout.inference.snapping import SegmenterOutliner
 from popout.inference.top_down.search import Searcher
 from popout.inference.views import PatchScene, View, encode_views
-from popout.io.manifest import TOP_DOWN_FILE, Manifest
+from popout.io.manifest import BUNDLED, REGIONS_FILE, TOP_DOWN_FILE, Manifest
+from popout.modeling.region_heads import RegionHeads
 from popout.modeling.top_down import TopDown
 from popout.structures.boxes import area
 from popout.structures.grid_boxes import cell_coverage
@@ -29,10 +32,17 @@ class Fast:
     def __init__(self, folder: Path, manifest: Manifest, config: ModelConfig, device: torch.device) -> None:
         assert manifest.encoder
         self._config, self._encoder = config, Encoder(manifest.encoder, config.encoder, device)
-        self.bottom_up, self.top_down = Discoverer.load(folder, config, device) if manifest.bottom_up else None, None
+        regions = RegionHeads(config).to(device)
+        regions.load_state_dict(load_file((folder if REGIONS_FILE in manifest.files else BUNDLED) / REGIONS_FILE))
+        outliner: Outliner = HeadOutliner(regions.mask_head)
+        if config.segmenter.enabled:
+            outliner = SegmenterOutliner(regions.snapper, config, device)
+        self.bottom_up, self.top_down = None, None
+        if manifest.bottom_up:
+            self.bottom_up = Discoverer.load(folder, config, device, outliner)
         if manifest.top_down:
             heads = TopDown(config).load_weights(load_file(folder / TOP_DOWN_FILE))
-            self.top_down = Searcher(heads.to(device), self._encoder, config)
+            self.top_down = Searcher(heads.to(device), regions, outliner, self._encoder, config)
 
     def scene(self, image: Raster | Scene) -> PatchScene:
         """Return a scene for the image. Another model's scene is encoded again rather than misread."""

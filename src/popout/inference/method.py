@@ -23,6 +23,9 @@ class TopDownHalf(Protocol[SceneInput]):
     def find_each(self, scene: SceneInput, concepts: Sequence[Concept], threshold: float) -> list[Result]:
         """Return a result for each concept, with the boxes that score `threshold` or more."""
 
+    def detect(self, scene: SceneInput, concepts: Sequence[Concept], threshold: float) -> Result:
+        """Return one result, in which each object has the index of its best concept as its label."""
+
     def identify(self, scene: SceneInput, concept: Concept) -> float:
         """Return the probability that the object which fills the scene is of the concept's class."""
 

@@ -1,5 +1,6 @@
 """An image with its features. Each view of it is encoded once, and only when something asks for it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from popout.backbones.encoder import Encoder
 from popout.backbones.precision import mixed_precision
 from popout.config import EdgeConfig
 from popout.inference.edges import Edges
+from popout.structures.boxes import side
 from popout.structures.features import Features
 from popout.structures.raster import Raster, Window
 from popout.structures.scene import Scene
@@ -24,11 +26,11 @@ class View:
     window: Window
     is_crop: bool = False
 
-    def to_pixels(self, xyxy: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    def to_pixels(self, xyxy: np.ndarray, shape: tuple[int, ...], clip: bool = True) -> np.ndarray:
         """Convert (..., 4) boxes from cells of this view's grid, which has that `shape`, to pixels of the image."""
         x0, y0, x1, y1 = self.window
         pixels = xyxy * np.array([(x1 - x0) / shape[1], (y1 - y0) / shape[0]] * 2) + (x0, y0, x0, y0)
-        return np.minimum(pixels, (x1, y1, x1, y1)).astype(np.float32)
+        return (np.minimum(pixels, (x1, y1, x1, y1)) if clip else pixels).astype(np.float32)
 
     def to_cells(self, xyxy: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """Convert (..., 4) boxes from pixels of the image to cells of this view's grid."""
@@ -58,10 +60,27 @@ class PatchScene(Scene):
         image, window = self.raster.showing(view.window)
         return self.encoder.fit(image, self.encoder.config.crop_patches if view.is_crop else None, window)
 
+    def pixel_tensor(self, view: View) -> Tensor:
+        """Return those pixels on the encoder's device, as (3, H, W) floats from -0.5 to 0.5."""
+        return torch.from_numpy(self.pixels(view)).to(self.encoder.device).permute(2, 0, 1).contiguous() / 255 - 0.5
+
+    def cell_side(self, view: View) -> float:
+        """Return the side of one cell of a view, in pixels of the image."""
+        return side(view.window) / math.sqrt(math.prod(self.features(view).shape))
+
     def features(self, view: View) -> Features:
         """Return a view's features, encoding it if need be."""
         encode_views([(self, view)])
         return self._features[view]
+
+    def forget(self, view: View) -> None:
+        """Free a view's features. They are computed again if something asks for them."""
+        del self._features[view]
+
+    @property
+    def encoded_views(self) -> list[View]:
+        """The views whose features are at hand, other than crops."""
+        return [view for view in self._features if not view.is_crop]
 
     def is_blank(self, view: View) -> bool:
         """Return whether a view is one flat colour. The heads would otherwise read shapes into its features."""

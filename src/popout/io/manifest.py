@@ -13,6 +13,7 @@ from popout.structures.saving import write_atomically
 FORMAT, VERSION, OLDEST_VERSION = "popout-model", 3, 2
 MANIFEST_FILE, CONFIG_FILE = "manifest.json", "config.json"
 TOP_DOWN_FILE, BOTTOM_UP_FILE = "top_down.safetensors", "bottom_up.safetensors"
+REGIONS_FILE = "regions.safetensors"  # A model of format 2 has none, and uses the bundled model's.
 ORIGIN_FILE = "origin.txt"  # It holds NAME/VERSION, beside a model that came from the registry.
 BUNDLED, PAPER = PACKAGE / "bundled", PACKAGE / "papers/siva/without_corpus"
 # Format 2 had no config.json. Its models all ran with these values, and a `paper` model kept a few in paper.json.
@@ -89,6 +90,8 @@ class Manifest:
         """Read the configuration of this model, whose files are in `folder`."""
         try:
             stored = json.loads((folder / CONFIG_FILE if CONFIG_FILE in self.files else FORMAT_2_CONFIG).read_bytes())
+            if CONFIG_FILE not in self.files:  # It takes the sections of the bundled region heads with their weights.
+                stored = json.loads((BUNDLED / CONFIG_FILE).read_bytes()) | stored
             if FORMAT_2_PAPER_FILE in self.files:
                 stored["paper"] |= json.loads((folder / FORMAT_2_PAPER_FILE).read_bytes())
             return ModelConfig.from_dict(stored)

@@ -35,16 +35,22 @@ def open_registry(wanted: str) -> ModuleType:
     return mlflow
 
 
+def temporary_model_folder() -> Path:
+    """Make an empty folder that is deleted when the program ends."""
+    folder = tempfile.mkdtemp(prefix="popout-model-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
 def fetch(uri: str) -> Path:
     """Download `models:/NAME@ALIAS` or `models:/NAME/VERSION`, and return its folder, which lasts until exit."""
-    mlflow, folder = open_registry(uri), tempfile.mkdtemp(prefix="popout-model-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    mlflow, folder = open_registry(uri), temporary_model_folder()
     version = uri.removeprefix("models:/")
     try:
         if "@" in version:  # The alias is resolved once, since it may move during the download.
             name, _, alias = version.rpartition("@")
             version = f"{name}/{mlflow.MlflowClient().get_model_version_by_alias(name, alias).version}"
-        model = Path(mlflow.artifacts.download_artifacts(f"models:/{version}", dst_path=folder), ARTIFACT)
+        model = Path(mlflow.artifacts.download_artifacts(f"models:/{version}", dst_path=str(folder)), ARTIFACT)
         (model / ORIGIN_FILE).write_text(version, "utf-8")
     except (mlflow.MlflowException, OSError) as error:
         raise ModelError(f"{uri} can't be loaded: {error}") from error

@@ -7,6 +7,7 @@ Unless the concept is a base class, no input tells the base classes from other t
 attention for one, the head does worse on novel classes.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -71,6 +72,12 @@ class HeadOutputs:
     def presence(self) -> Tensor:
         """The logits (M,) that each concept is in the view. For a novel class, the plain cosine has half the say."""
         return self.presence_logits[0].lerp(self.presence_logits[1], (1 - self.base_class) / 2)
+
+    @classmethod
+    def join(cls, parts: Sequence["HeadOutputs"]) -> "HeadOutputs":
+        """Concatenate the outputs for several concepts."""
+        presence_logits, *others = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(torch.cat(presence_logits, 1), *map(torch.cat, others))
 
     def of(self, concept: int) -> "HeadOutputs":
         """Return the outputs for one concept, as a batch of one."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import TYPE_CHECKING, TypeVar
 
@@ -20,25 +20,31 @@ class Boxes:
 
     xyxy: np.ndarray  # (N, 4) float32 in pixels, which count from 0 and exclude the far edge.
     scores: np.ndarray  # (N,)
+    labels: np.ndarray = None  # type: ignore[assignment]  # (N,) int64 indices into a result's names. 0 by default.
+
+    def __post_init__(self) -> None:
+        if self.labels is None:
+            object.__setattr__(self, "labels", np.zeros(len(self.scores), np.int64))
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, index: int | slice | np.ndarray | list[int]) -> "Boxes":
-        return Boxes(self.xyxy[index].reshape(-1, 4), self.scores[index].reshape(-1))
+        return Boxes(self.xyxy[index].reshape(-1, 4), self.scores[index].reshape(-1), self.labels[index].reshape(-1))
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, float]]:
         return zip(self.xyxy, self.scores.tolist(), strict=True)
 
     @classmethod
-    def of(cls, xyxy: object, scores: object) -> "Boxes":
+    def of(cls, xyxy: object, scores: object, labels: object = None) -> "Boxes":
         """Make boxes from any sequences, which may be empty."""
-        return cls(np.asarray(xyxy, np.float32).reshape(-1, 4), np.asarray(scores, np.float32).reshape(-1))
+        boxes = cls(np.asarray(xyxy, np.float32).reshape(-1, 4), np.asarray(scores, np.float32).reshape(-1))
+        return boxes if labels is None else replace(boxes, labels=np.asarray(labels, np.int64).reshape(-1))
 
     @classmethod
     def join(cls, parts: list["Boxes"]) -> "Boxes":
         """Concatenate one or more sets of boxes."""
-        return cls.of(np.concatenate([p.xyxy for p in parts]), np.concatenate([p.scores for p in parts]))
+        return cls.of(*map(np.concatenate, zip(*((p.xyxy, p.scores, p.labels) for p in parts), strict=True)))
 
 
 def area(xyxy: Array) -> Array:
@@ -93,23 +99,10 @@ def nms_groups(scorings: Sequence[Boxes], max_iou: float, threshold: float) -> I
 
 
 def box_voting(boxes: Boxes, max_iou: float, threshold: float) -> Boxes:
-    """Replace each group of `nms_groups` by the score-weighted mean of its boxes, with the best one's score."""
-    xyxy, scores = [], []
+    """Replace each group of `nms_groups` by the score-weighted mean of its boxes, with the best's score and label."""
+    xyxy, best = [], []
     for members in nms_groups([boxes], max_iou, threshold):
         weights = boxes.scores[members].astype(np.float64) ** 2 + 1e-30
         xyxy.append(weights @ boxes.xyxy[members] / weights.sum())
-        scores.append(boxes.scores[members[0]])
-    return Boxes.of(xyxy, scores)
-
-
-def penalise_nested(boxes: Boxes, penalty: float, start: float, span: float) -> Boxes:
-    """Lower the score of a box that lies mostly inside a better one or around it, as it is likely a part or a group.
-
-    The box loses up to the share `penalty` of its score, as the two share from `start` to `start + span` of the smaller
-    one. `boxes` are sorted best first, and so is the result.
-    """
-    areas, nested = area(boxes.xyxy), np.zeros(len(boxes), np.float32)
-    for i in range(1, len(boxes)):
-        nested[i] = (paired_intersection(boxes.xyxy[:i], boxes.xyxy[i]) / np.minimum(areas[i], areas[:i])).max()
-    scores = boxes.scores * (1 - penalty * ((nested - start) / span).clip(0, 1))
-    return Boxes(boxes.xyxy, scores)[np.argsort(-scores, kind="stable")]
+        best.append(members[0])
+    return Boxes.of(xyxy, boxes.scores[best], boxes.labels[best])

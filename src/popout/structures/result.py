@@ -1,16 +1,22 @@
-"""What `find` and `discover` return."""
+"""What `find`, `detect` and `discover` return."""
 
 import io
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
+from popout.errors import ModelError, PopoutError
 from popout.structures.boxes import Boxes
+from popout.structures.masks import Masks
 from popout.structures.raster import Raster
+
+if TYPE_CHECKING:
+    import supervision
 
 PICTURE_SIDE = 2048  # Pixels along the longer side of a drawing, at most.
 
@@ -24,6 +30,26 @@ class Result:
     boxes: Boxes  # Sorted best first.
     raster: Raster = field(repr=False)
     render: Callable[[int, int], np.ndarray] = field(repr=False)  # Gives the map at any width and height.
+    names: list[str] = field(default_factory=list)  # The classes that `boxes.labels` index. Only `detect` has any.
+    # Gives the masks of (N, 4) boxes. It is None for a model that makes no masks.
+    segment: Callable[[np.ndarray], Masks] | None = field(default=None, repr=False)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of boxes of each class in `names`, including the classes that have none."""
+        return dict.fromkeys(self.names, 0) | Counter(self._box_names())
+
+    @cached_property
+    def instance_masks(self) -> Masks:
+        """One mask for each box, in a form that stays small on any image. They are computed when first read."""
+        if self.segment is None:
+            raise ModelError("this model makes no instance masks; use the bundled model fast or accurate")
+        return self.segment(self.boxes.xyxy)
+
+    @cached_property
+    def masks(self) -> np.ndarray:
+        """One mask for each box, as (N, H, W) bool. That takes N x H x W bytes, which `instance_masks` avoids."""
+        return self.instance_masks.full()
 
     @cached_property
     def saliency(self) -> np.ndarray:
@@ -32,20 +58,40 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as plain values, as `--json` and the server give them."""
-        return {
-            **scored(self.raster, self.score),
-            "point": [round(value, 2) for value in self.point],
-            "boxes": [{"xyxy": [round(v, 2) for v in xyxy.tolist()], "score": round(s, 4)} for xyxy, s in self.boxes],
-        }
+        boxes = [{"xyxy": [round(v, 2) for v in xyxy.tolist()], "score": round(s, 4)} for xyxy, s in self.boxes]
+        if self.names:
+            boxes = [box | {"label": name} for box, name in zip(boxes, self._box_names(), strict=True)]
+        return {**scored(self.raster, self.score), "point": [round(value, 2) for value in self.point], "boxes": boxes}
+
+    def to_supervision(self, masks: bool = True) -> "supervision.Detections":
+        """Return the boxes as a `supervision.Detections`, with the (N, H, W) masks unless `masks` is false."""
+        try:
+            import supervision
+        except ImportError as error:
+            raise PopoutError("to_supervision needs the supervision package: pip install supervision") from error
+        return supervision.Detections(
+            xyxy=self.boxes.xyxy.copy(),
+            mask=self.instance_masks.full() if masks and self.segment else None,
+            confidence=self.boxes.scores.copy(),
+            class_id=self.boxes.labels.copy(),
+            data={"class_name": np.array(self._box_names(), str)} if self.names else {},
+        )
 
     def draw(self) -> Image.Image:
-        """Draw the map, the scored boxes and, if something was found, the point on the image."""
+        """Draw the map, the boxes with their classes and scores, and the masks' outlines on the image.
+
+        `find` and `discover` also mark the point, if something was found.
+        """
         from popout.structures.drawing import draw_result, shrunk
 
         canvas = shrunk(self.raster.rgb, PICTURE_SIDE)
         zoom = canvas.width / self.raster.size[0]
-        point = (self.point[0] * zoom, self.point[1] * zoom) if self.score >= 0.5 else None
-        return draw_result(canvas, self.render(*canvas.size), Boxes(self.boxes.xyxy * zoom, self.boxes.scores), point)
+        point = (self.point[0] * zoom, self.point[1] * zoom) if self.score >= 0.5 and not self.names else None
+        boxes, masks = replace(self.boxes, xyxy=self.boxes.xyxy * zoom), self.instance_masks if self.segment else None
+        return draw_result(canvas, self.render(*canvas.size), boxes, point, self.names, masks)
+
+    def _box_names(self) -> list[str]:
+        return [self.names[label] for label in self.boxes.labels] if self.names else []
 
     def _repr_png_(self) -> bytes:
         return png_bytes(self.draw())

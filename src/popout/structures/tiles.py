@@ -6,7 +6,6 @@ import numpy as np
 
 from popout.config import TilingConfig
 from popout.structures.boxes import side
-from popout.structures.raster import Window
 
 Tile = tuple[int, int, int, int]
 
@@ -23,34 +22,35 @@ def surroundings(box: Tile, width: int, height: int, config: TilingConfig) -> Ti
     return spans[0][0], spans[1][0], spans[0][1], spans[1][1]
 
 
-def plan_tiles(width: int, height: int, size: float, config: TilingConfig) -> list[Tile]:
-    """Return overlapping tiles that show objects of side `size` well, or none if the whole view already does."""
-    if size >= config.small_share * math.sqrt(width * height):
-        return []
-    cell = _cell_pixels(size, config)
-    while len(_spans(width, cell, config)) * len(_spans(height, cell, config)) > config.max_tiles:
-        cell *= config.zoom_step
-    tiles = [(x0, y0, x1, y1) for y0, y1 in _spans(height, cell, config) for x0, x1 in _spans(width, cell, config)]
-    return tiles if len(tiles) > 1 else []
+def plan_levels(width: int, height: int, size: float, config: TilingConfig) -> list[list[Tile]]:
+    """Return a pyramid of tiles, finest level first, that shows well every object whose side is `size` or more.
 
-
-def owned_by_tile(xyxy: np.ndarray, tile: Window, width: int, height: int, config: TilingConfig) -> np.ndarray:
-    """Return which of (N, 4) boxes are centred well inside the tile. One near a seam is whole in the next tile."""
-    x0, y0, x1, y1 = tile
-    margin = 0.4 * config.overlap_cells / config.tile_cells * max(x1 - x0, y1 - y0)
-    core = tile + margin * np.array([x0 > 0, y0 > 0, -(x1 < width), -(y1 < height)])
-    centres = (xyxy[:, :2] + xyxy[:, 2:]) / 2
-    return ((core[:2] <= centres) & (centres <= core[2:])).all(1)
+    Each level covers the whole image. There is none if the whole view is enough.
+    """
+    levels, short = [], min(width, height)
+    cell, frame = _cell_pixels(size, config), max(config.frame_aspect * short, config.min_frame_pixels)
+    long = max(width, height) > config.max_aspect * short and max(width, height) > frame
+    # A long image's frames take the place of the levels that would be as coarse as they are.
+    while cell * config.object_cells < config.small_share * math.sqrt(frame * short if long else width * height):
+        length, overlap = config.tile_cells * cell, config.overlap_cells * cell
+        if len(tiles := _grid(_spans(width, length, overlap), _spans(height, length, overlap))) > 1:
+            levels.append(tiles)
+        cell *= config.level_ratio
+    if long:
+        levels.append(_grid(_spans(width, frame, frame / 2), _spans(height, frame, frame / 2)))
+    return levels
 
 
 def _cell_pixels(size: float, config: TilingConfig) -> float:
-    step = config.zoom_step
-    return step ** round(math.log(max(size / config.object_cells, config.min_cell_pixels), step))
+    return max(size / config.object_cells, config.min_cell_pixels)
 
 
-def _spans(length: int, cell: float, config: TilingConfig) -> list[tuple[int, int]]:
-    """Cover one axis with tiles. They stretch by up to a quarter of a step rather than need one more."""
-    cells, overlap = config.tile_cells, config.overlap_cells
-    count = max(1, math.ceil((length / cell - overlap) / (cells - overlap) - 0.25))
-    tile = min(length, round(max(cells * cell, (length + (count - 1) * overlap * cell) / count)))
+def _spans(length: int, tile: float, overlap: float) -> list[tuple[int, int]]:
+    """Cover one axis with tiles of about this length. They stretch by up to a quarter rather than need one more."""
+    count = max(1, math.ceil((length - overlap) / (tile - overlap) - 0.25))
+    tile = min(length, math.ceil((length + (count - 1) * overlap) / count))
     return [(start, start + tile) for start in np.linspace(0, length - tile, count).round().astype(int).tolist()]
+
+
+def _grid(columns: list[tuple[int, int]], rows: list[tuple[int, int]]) -> list[Tile]:
+    return [(x0, y0, x1, y1) for y0, y1 in rows for x0, x1 in columns]

@@ -32,15 +32,16 @@ def optimise(
     decay: float = 0.05,
     sgd: bool = False,
     checkpoint: Checkpoint | None = None,
+    optimiser: torch.optim.Optimizer | None = None,
 ) -> Curves:
     """Minimise the sum of the scalars from `losses()`, and return each one's curve under "NAME/LOSS".
 
     The optimiser is AdamW, warming up to the learning `rate` and then following a cosine down. With `sgd`, it is SGD
     with momentum at a constant rate. `steps` is rounded up, and `decay` is the weight decay. Given a `checkpoint`, a
-    killed run resumes from it.
+    killed run resumes from it. Another `optimiser` may be given, and follows the same schedule.
     """
     parameters, steps = list(parameters), math.ceil(steps)
-    optimiser = (
+    optimiser = optimiser or (
         torch.optim.SGD(parameters, rate, MOMENTUM, weight_decay=decay)
         if sgd
         else torch.optim.AdamW(parameters, rate, betas=(0.9, 0.98), weight_decay=decay, fused=True)

@@ -1,7 +1,7 @@
 """The bottom-up half of a model: from a scene to saliency and ranked boxes. No label has touched any of it."""
 
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from popout.config import DiscoveryConfig, ModelConfig
 from popout.inference.bottom_up.background_model import BackgroundModel, Frame
 from popout.inference.bottom_up.regions import group_boxes, salient_objects
 from popout.inference.bottom_up.windows import window_boxes
+from popout.inference.outlines import Outlined, Outliner, with_masks
 from popout.inference.sampling import sample_boxes
 from popout.inference.views import PatchScene
 from popout.io.manifest import BOTTOM_UP_FILE
@@ -60,13 +61,16 @@ class Discoverer:
     corpus: Corpus
     background: BackgroundModel
     config: ModelConfig
+    outliner: Outliner | None = None  # Without one, results have no instance masks.
 
     @classmethod
-    def load(cls, folder: Path, config: ModelConfig, device: torch.device) -> "Discoverer":
+    def load(
+        cls, folder: Path, config: ModelConfig, device: torch.device, outliner: Outliner | None = None
+    ) -> "Discoverer":
         """Read this half from a model's folder."""
         head, background = SaliencyHead(config), BackgroundModel.load(folder, config.background, device)
         head.load_state_dict(load_file(folder / BOTTOM_UP_FILE))
-        return cls(head.to(device), Corpus.load(folder, device), background, config)
+        return cls(head.to(device), Corpus.load(folder, device), background, config, outliner)
 
     @torch.inference_mode()
     def discover(self, scene: PatchScene, top: int, threshold: float, sampling: str | None) -> Result:
@@ -75,13 +79,22 @@ class Discoverer:
         describe = saliency.describe if sampling == "coherent" else None
         candidates = saliency.candidates if describe or threshold <= config.max_group_score else saliency.objects
         chosen = sample_boxes([candidates], top, threshold, config.nms_iou, describe)
-        return Result(
+        found = Result(
             float(saliency.objects.scores.max(initial=config.max_group_score * saliency.cells.max())),
             scene.whole.peak(saliency.cells),
             Boxes(scene.whole.to_pixels(chosen.xyxy, saliency.cells.shape), chosen.scores),
             scene.raster,
             partial(scene.edges(scene.whole, self.config.edges).follow, saliency.cells, 1.0),
         )
+        if not (outliner := self.outliner):
+            return found
+        likely = sample_boxes(
+            [saliency.objects], config.painted_objects, config.min_painted_score, config.nms_iou, None
+        )
+        xyxy = scene.whole.to_pixels(likely.xyxy, saliency.cells.shape)
+        objects = Outlined(Boxes(xyxy, likely.scores), cache(lambda count: outliner.masks(scene, xyxy[:count])))
+        found = replace(found, segment=partial(outliner.masks, scene))
+        return with_masks(found, objects, config.mask_share, self.config.search)
 
     def novelty(self, scene: PatchScene) -> float:
         """Return 1 less the scene's cosine to the nearest image of the corpus."""

@@ -1,9 +1,7 @@
-"""Running the top-down heads: from scenes and concepts to results."""
+"""Searching a scene from exemplars: planning its views, ranking their regions, and making one result of them."""
 
-import math
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -13,29 +11,41 @@ import torch
 from popout.backbones.encoder import Encoder
 from popout.backbones.precision import mixed_precision
 from popout.config import ModelConfig
-from popout.inference.top_down.detections import ViewDetections, render
-from popout.inference.top_down.support import SupportFeatures, as_crops
+from popout.inference.outlines import Outliner, with_masks
+from popout.inference.top_down.support import SupportFeatures, as_crops, encode_exemplars
 from popout.inference.top_down.tile_ranking import can_stop, rank_tiles
-from popout.inference.views import PatchScene, View, encode_views
+from popout.inference.top_down.view_plan import expected_side, observed_side, plan_views
+from popout.inference.top_down.view_search import ViewSearch
+from popout.inference.views import PatchScene, encode_views
 from popout.io.progress import track
-from popout.modeling.detector import HeadOutputs, ImageFeatures
-from popout.modeling.prompts import ExemplarPriors, concatenate
+from popout.modeling.detector import HeadOutputs
+from popout.modeling.region_heads import RegionHeads
 from popout.modeling.top_down import TopDown
-from popout.structures.boxes import Boxes, area, box_voting, penalise_nested, side
+from popout.structures.boxes import Boxes, box_voting, side
 from popout.structures.concept import Concept
-from popout.structures.grid_boxes import clip_to_grid
+from popout.structures.grid_boxes import cell_coverage
 from popout.structures.result import Result
-from popout.structures.tiles import owned_by_tile, plan_tiles
 
 TILE_BATCH = {"cpu": 1, "cuda": 16}
-CONCEPT_BATCH = 24
+KEPT_TILES = 64  # A scene keeps the features of a level of up to this many tiles, for the next search.
+
+
+@dataclass(frozen=True)
+class ViewDetections:
+    """What one view shows of some concepts that compete."""
+
+    boxes: Boxes  # In pixels of the image, each with its best concept. They may overlap.
+    score: float  # The probability that any of the concepts is in the view.
+    point: tuple[float, float]
 
 
 class Searcher:
     """The top-down half of the `fast` method."""
 
-    def __init__(self, heads: TopDown, encoder: Encoder, config: ModelConfig) -> None:
-        self.association, self.detector, self.refiner = heads.association, heads.detector, heads.refiner
+    def __init__(
+        self, heads: TopDown, region_heads: RegionHeads, outliner: Outliner, encoder: Encoder, config: ModelConfig
+    ) -> None:
+        self.heads, self.region_heads, self._outliner = heads, region_heads, outliner
         self._encoder, self.config = encoder, config
         self._supports: WeakKeyDictionary[Concept, SupportFeatures] = WeakKeyDictionary()
 
@@ -43,7 +53,9 @@ class Searcher:
     def prepare(self, concept: Concept) -> SupportFeatures:
         """Return a concept's support features, which are kept for as long as the concept lives."""
         if concept not in self._supports:
-            self._supports[concept] = SupportFeatures.of(concept, self.association, self._encoder)
+            association, count = self.heads.association, len(concept.like)
+            encoded = encode_exemplars(concept.like + concept.unlike, association, self._encoder)
+            self._supports[concept] = SupportFeatures.of(encoded[:count], encoded[count:], association)
         return self._supports[concept]
 
     @torch.inference_mode()
@@ -51,121 +63,84 @@ class Searcher:
         """Return the probability that the object which fills the scene is of the concept's class."""
         if scene.is_blank(scene.as_crop):
             return 0.0
-        described = scene.derived("description", lambda: self.association.describe(as_crops([scene])))
-        return self.association(described, self.prepare(concept).prompts).sigmoid().item()
+        described = scene.derived("description", lambda: self.heads.association.describe(as_crops([scene])))
+        return self.heads.association(described, self.prepare(concept).prompts).sigmoid().item()
 
     @torch.inference_mode()
     def find_each(self, scene: PatchScene, concepts: Sequence[Concept], threshold: float) -> list[Result]:
-        """Search the whole view for all the concepts at once, and then tiles for each one that needs zoom."""
-        supports = [self.prepare(concept) for concept in concepts]
-        wholes = self._search_view(scene, scene.whole, supports, threshold)
-        return [self._result(scene, one, whole, threshold) for one, whole in zip(supports, wholes, strict=True)]
+        """Search for each concept alone. They share the encoder's and the detector's work on the whole view."""
+        supports, whole = [self.prepare(concept) for concept in concepts], self._whole(scene)
+        outputs = whole.detect(supports)
+        return [self._search(whole, [one], [seen], threshold) for one, seen in zip(supports, outputs, strict=True)]
 
-    def _result(self, scene: PatchScene, support: SupportFeatures, whole: ViewDetections, threshold: float) -> Result:
-        search, tiling = self.config.search, self.config.tiling
-        size = support.small_side(tiling.small_share) or self._tiny_side(whole)
-        tiles = [View(window) for window in plan_tiles(scene.width, scene.height, size, tiling)] if size else []
-        views = [whole]
-        if size and tiles:
-            large = whole.only(lambda xyxy: area(xyxy) > (tiling.large_factor * size) ** 2)
-            tiles = rank_tiles(scene, tiles, size, support, self.association, tiling)
-            views = [large, *self._search_tiles(scene, tiles, support, max(threshold, tiling.min_box_score))]
-        boxes = Boxes.join([view.scored_boxes(search.best_box_exponent) for view in views])
-        boxes = box_voting(boxes[boxes.scores >= tiling.min_box_score * bool(tiles)], search.nms_iou, threshold)
-        boxes = penalise_nested(boxes, search.nested_penalty, search.nested_start, search.nested_span)
-        best = max(views, key=lambda view: view.score)
-        point = best.view.peak(best.cells * best.cosines)
-        return Result(best.score, point, boxes[boxes.scores >= threshold], scene.raster, partial(render, views))
+    @torch.inference_mode()
+    def detect(self, scene: PatchScene, concepts: Sequence[Concept], threshold: float) -> Result:
+        """Search for concepts that compete, so that each object gets one class."""
+        supports, whole = [self.prepare(concept) for concept in concepts], self._whole(scene)
+        return self._search(whole, supports, whole.detect(supports), threshold)
 
-    def _tiny_side(self, whole: ViewDetections) -> float | None:
-        """Return the instances' side in pixels, if the whole view sees the concept only very small or in a crowd."""
-        if whole.score < (tiling := self.config.tiling).crowd_min_score:
-            return None
-        likely = whole.cells.ravel() >= 0.6 * whole.cells.max()
-        size = float(np.sqrt(np.median(area(whole.boxes.xyxy[likely]))))
-        share = size / side(whole.view.window)
-        if likely.mean() / share**2 > tiling.crowd_instances:
-            return tiling.crowd_size_factor * size
-        return size if share < tiling.tiny_share and whole.score >= 0.5 else None
+    def _whole(self, scene: PatchScene) -> ViewSearch:
+        return scene.derived(self, lambda: ViewSearch(scene, scene.whole, self.heads, self.config))
+
+    def _search(
+        self, whole: ViewSearch, supports: list[SupportFeatures], outputs: list[HeadOutputs], threshold: float
+    ) -> Result:
+        scene, config = whole.scene, self.config.search
+        views = [self.search_view(whole, supports, outputs), *self._search_tiles(whole, supports, outputs)]
+        best, boxes = max(views, key=lambda view: view.score), Boxes.join([view.boxes for view in views])
+        contexts = [support.contexts for support in supports]
+        outlined = self._outliner.outline(scene, box_voting(boxes, config.nms_iou, config.min_score), contexts)
+        joined, kept = HeadOutputs.join(outputs), outlined.boxes[outlined.boxes.scores >= threshold]
+        presence, cells = joined.presence.sigmoid()[:, None], joined.mask_logits.sigmoid()
+        grid = (cells * presence / presence.max().clamp(min=1e-9)).amax(0).view(whole.image.shape).cpu().numpy()
+        render = partial(scene.edges(scene.whole, self.config.edges).follow, grid, best.score)
+        found = Result(best.score, best.point, kept, scene.raster, render, segment=lambda _: outlined.masks(len(kept)))
+        # The detector's map of the whole view shows nothing of objects that are small enough to need tiles.
+        return with_masks(found, outlined, config.mask_share if len(views) == 1 else 1, config)
 
     def _search_tiles(
-        self, scene: PatchScene, tiles: list[View], support: SupportFeatures, threshold: float
-    ) -> list[ViewDetections]:
-        views, step, tiling = list[ViewDetections](), TILE_BATCH[scene.encoder.device.type], self.config.tiling
-        for i, tile in enumerate(track(tiles, "Tiles")):
-            if can_stop([view.score for view in views], len(tiles), tiling):
-                break
-            if i % step == 0:
-                encode_views([(scene, view) for view in tiles[i : i + step]])
-            views += self._search_view(scene, tile, [support], threshold)
-        # Each tile is one more chance of a false positive, so each must be surer, unless many of them see the concept.
-        penalty = min(tiling.max_tile_penalty, math.sqrt(len(tiles) / max(1, sum(view.score for view in views))))
-        return [
-            replace(view, score=view.score / (view.score + penalty * (1 - view.score))).only(
-                partial(owned_by_tile, tile=view.view.window, width=scene.width, height=scene.height, config=tiling)
-            )
-            for view in views
-        ]
+        self, whole: ViewSearch, supports: list[SupportFeatures], outputs: list[HeadOutputs]
+    ) -> Iterator[ViewDetections]:
+        """Plan one pyramid of tiles for all the concepts, from the smallest of their objects, and search it."""
+        scene, tiling, step = whole.scene, self.config.tiling, TILE_BATCH[self._encoder.device.type]
+        image_side, xyxy = (
+            side(scene.whole.window),
+            scene.whole.to_pixels(whole.image.xyxy.cpu().numpy(), whole.image.shape),
+        )
+        sides = (expected_side(support.contexts, image_side, tiling) for support in supports)
+        smallest = min(
+            known if np.isfinite(known) else observed_side(seen, xyxy, image_side, tiling)
+            for known, seen in zip(sides, outputs, strict=True)
+        )
+        for level in plan_views(scene.raster, smallest, tiling):
+            tiles, scores = rank_tiles(scene, level, supports, self.heads.association, self.config), list[float]()
+            for i, tile in enumerate(track(tiles, "Tiles")):
+                if can_stop(scores, len(tiles), tiling):
+                    break
+                if i % step == 0:
+                    encode_views([(scene, view) for view in tiles[i : i + step]])
+                search = ViewSearch(scene, tile, self.heads, self.config)
+                yield (found := self.search_view(search, supports, search.detect(supports)))
+                scores.append(found.score)
+                if len(tiles) > KEPT_TILES:
+                    scene.forget(tile)
 
-    def _search_view(
-        self, scene: PatchScene, view: View, supports: list[SupportFeatures], threshold: float
-    ) -> list[ViewDetections]:
-        image, detections = self._image_features(scene, view), []
-        sought = [*supports, *(support.negatives for support in supports if support.negatives)]
-        all_priors = [support.priors_in(scene, view, self.config.search.same_scale_ratio) for support in sought]
-        all_outputs = self._run_detector(image, sought, all_priors)
-        negatives = iter(all_outputs[len(supports) :])
-        for support, outputs, priors in zip(supports, all_outputs, all_priors, strict=False):
-            outputs = outputs.against(next(negatives), self.config.detector) if support.negatives else outputs
-            detections.append(self._detections(scene, view, image, outputs, priors, threshold))
-        return detections
-
-    def _run_detector(
-        self, image: ImageFeatures, supports: list[SupportFeatures], priors: list[ExemplarPriors]
-    ) -> list[HeadOutputs]:
-        """Return each concept's outputs. Concepts with equal numbers of exemplars share a batch."""
-        by_shape, outputs = defaultdict(list), dict[int, HeadOutputs]()
-        for i, prior in enumerate(priors):
-            by_shape[prior.means[0].shape, prior.means[1].shape, prior.log_sides.shape].append(i)
-        for members in by_shape.values():
-            for batch in (members[start : start + CONCEPT_BATCH] for start in range(0, len(members), CONCEPT_BATCH)):
-                prompts = concatenate([supports[i].prompts for i in batch])
-                together = self.detector(image, prompts, concatenate([priors[i] for i in batch]))
-                outputs |= {i: together.of(place) for place, i in enumerate(batch)}
-        return [outputs[i] for i in range(len(supports))]
-
-    def _detections(
-        self,
-        scene: PatchScene,
-        view: View,
-        image: ImageFeatures,
-        outputs: HeadOutputs,
-        priors: ExemplarPriors,
-        threshold: float,
+    def search_view(
+        self, search: ViewSearch, supports: list[SupportFeatures], outputs: list[HeadOutputs]
     ) -> ViewDetections:
-        score, search = 0.0 if scene.is_blank(view) else outputs.presence.sigmoid().item(), self.config.search
-        # The head rates all the cells of an object alike. The plain cosine says which place and which box fit best.
-        cosines = outputs.cosines[0]
-        scores = (outputs.box_logits[0] + search.cosine_weight * (cosines - cosines.max())).sigmoid().cpu().numpy()
-        grids = outputs.mask_logits.sigmoid(), cosines.clamp(min=0.01)
-        cells, fit = (grid.view(image.shape).cpu().numpy() for grid in grids)
-        boxes = Boxes(view.to_pixels(image.xyxy.cpu().numpy(), image.shape), scores)
-        if score < threshold:
-            instances = boxes[:0]
-        elif outputs.base_class[0] > search.base_class_threshold:  # The box head knows these better than the refiner.
-            instances = Boxes(boxes.xyxy, scores**search.base_class_exponent)
-        else:
-            xyxy, logits = self.refiner(image, outputs, priors, 0, self.refiner.propose(image, outputs, priors, 0))
-            inside = clip_to_grid(xyxy[-1], *image.shape).cpu().numpy()
-            instances = Boxes(view.to_pixels(inside, image.shape), logits[-1].sigmoid().cpu().numpy())
-        return ViewDetections(view, scene.edges(view, self.config.edges), score, cells, fit, boxes, instances)
-
-    def _image_features(self, scene: PatchScene, view: View) -> ImageFeatures:
-        def compute() -> ImageFeatures:
-            inputs = scene.features(view), self.association, scene.attention_affinity(view)
-            boxes = scene.derived(("boxes", view), lambda: self.detector.predict_boxes(*inputs))
-            with mixed_precision(scene.encoder.device):
-                return self.detector.image_features(*inputs, boxes)
-
-        # They take ten times the memory of the encoder's features, which is too much to keep for hundreds of tiles.
-        return scene.derived("image_features", compute) if view == scene.whole else compute()
+        """Propose, refine and rank one view's regions, given the detector's `outputs` for each concept."""
+        scene, view, shape, joined = search.scene, search.view, search.image.shape, HeadOutputs.join(outputs)
+        heat, presence = joined.mask_logits.sigmoid() * joined.cosines.clamp(min=0.01), joined.presence.sigmoid()
+        if scene.is_blank(view) or presence.max() < self.config.ranker.min_presence:
+            point = view.peak(heat[presence.argmax()].view(shape).cpu().numpy())
+            return ViewDetections(Boxes.of([], []), 0.0 if scene.is_blank(view) else presence.max().item(), point)
+        inputs = search.region_inputs(supports, outputs)
+        xyxy, features = self.region_heads.regions(inputs, mixed_precision(self._encoder.device))
+        box_logits, object_logits = self.region_heads.ranker(features).unbind(-1)
+        # The detector has trained classifiers for its base classes, and knows best whether one of them is present.
+        logit, concept = object_logits.amax(0).lerp(joined.presence, joined.base_class).max(0)
+        inside = cell_coverage(xyxy[object_logits[:, concept].argmax(), None], *shape)[0]
+        scores, labels = box_logits.sigmoid().max(1)
+        boxes = Boxes(view.to_pixels(xyxy.cpu().numpy(), shape), scores.cpu().numpy(), labels.cpu().numpy())
+        point = view.peak(((heat[concept] + 1e-6) * inside**2).view(shape).cpu().numpy())
+        return ViewDetections(boxes, logit.sigmoid().item(), point)

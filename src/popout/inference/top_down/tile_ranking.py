@@ -1,6 +1,7 @@
-"""Choosing which tiles of a large image to encode: a coarse pass ranks them, and the search stops at empty ones."""
+"""Ordering the tiles of a very large image: a coarse pass over all of it ranks them, and empty ones end the search."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -9,48 +10,39 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from popout.backbones.encoder import Encoder
-from popout.config import TilingConfig
+from popout.config import ModelConfig, TilingConfig
 from popout.inference.top_down.support import SupportFeatures
-from popout.inference.views import PatchScene, View, encode_views
+from popout.inference.views import PatchScene, View
+from popout.io.progress import track
 from popout.modeling.association import Association
+from popout.modeling.matching import discriminants
 from popout.structures.boxes import side
 from popout.structures.concept import Context
 from popout.structures.features import cell_centres
-from popout.structures.tiles import owned_by_tile
 
 
 def rank_tiles(
-    scene: PatchScene,
-    tiles: list[View],
-    size: float,
-    support: SupportFeatures,
-    association: Association,
-    config: TilingConfig,
+    scene: PatchScene, tiles: list[View], supports: Sequence[SupportFeatures], heads: Association, config: ModelConfig
 ) -> list[View]:
-    """Sort the tiles, likeliest first, by a pass in which an object of side `size` pixels fills about one cell."""
-    if len(tiles) < config.min_ranked_tiles:
+    """Sort one level's tiles, likeliest first, by a pass in which each object fills about one cell."""
+    tiling, encoder, shrinkage = config.tiling, scene.encoder, config.ranker.shrinkage
+    if len(tiles) < tiling.min_ranked_tiles:
         return tiles
-    cell, (width, height) = side(tiles[0].window) / config.tile_cells, scene.raster.size
-    views = _coarse_views(width, height, config.tile_cells * cell * (config.object_cells if size > 2.5 * cell else 2))
-    encode_views([(scene, view) for view in views])
-    features, priors = [scene.features(view) for view in views], support.priors
-    wanted = F.normalize(torch.stack([priors.means[0][0].mean(0), priors.intermediates[0][0].mean(0)]), dim=-1)
-    if contexts := support.contexts[: config.ranking_exemplars]:
-        wanted = (wanted + _at_one_cell(contexts, scene.encoder, association, config.ranking_context_cells)) / 2
-    cells = torch.cat([association.cells(one) for one in features], 1)
-    scores = _discriminate(cells, wanted, config.ranking_shrinkage).cpu().numpy()
-    places = np.concatenate(
-        [
-            view.to_pixels(cell_centres(*one.shape, torch.device("cpu")).tile(2).numpy(), one.shape)
-            for view, one in zip(views, features, strict=True)
-        ]
-    )
-    return sorted(tiles, key=lambda t: -scores[owned_by_tile(places, t.window, width, height, config)].max(initial=-9))
+    wanted = torch.stack([_wanted(support, encoder, heads, tiling) for support in supports], 1)
+    windows, best = np.array([tile.window for tile in tiles]), np.full(len(tiles), -np.inf)
+    for view in track(_coarse_views(*scene.raster.size, side(tiles[0].window) * tiling.object_cells), "Ranking tiles"):
+        features = encoder([scene.pixels(view)])[0]
+        scores = discriminants(heads.cells(features), wanted, shrinkage)[0].mean(0).amax(0).cpu().numpy()
+        places = view.to_pixels(cell_centres(*features.shape, torch.device("cpu")).tile(2).numpy(), features.shape)
+        near = ((windows[:, :2] < view.window[2:]) & (view.window[:2] < windows[:, 2:])).all(1)
+        inside = ((windows[near, None, :2] <= places[:, :2]) & (places[:, :2] <= windows[near, None, 2:])).all(2)
+        best[near] = np.maximum(best[near], np.where(inside, scores, -np.inf).max(1))
+    return [tiles[i] for i in np.argsort(-best, kind="stable")]
 
 
 def can_stop(scores: list[float], tiles: int, config: TilingConfig) -> bool:
     """Return whether a search of `tiles` ranked tiles can stop after these `scores`. More hits make it wait longer."""
-    hits = [i for i, score in enumerate(scores) if score >= 0.5]
+    hits = [i for i, score in enumerate(scores) if score >= config.hit_score]
     empty, fewest = len(scores) - 1 - max(hits, default=-1), config.min_ranked_tiles
     return tiles >= fewest and empty >= max(fewest / 3, config.patience * tiles, len(hits))
 
@@ -58,6 +50,15 @@ def can_stop(scores: list[float], tiles: int, config: TilingConfig) -> bool:
 def _coarse_views(width: int, height: int, length: float) -> list[View]:
     xs, ys = (np.linspace(0, whole, 1 + max(1, round(whole / length))).tolist() for whole in (width, height))
     return [View((xs[i], ys[j], xs[i + 1], ys[j + 1])) for j in range(len(ys) - 1) for i in range(len(xs) - 1)]
+
+
+def _wanted(support: SupportFeatures, encoder: Encoder, association: Association, config: TilingConfig) -> Tensor:
+    """Return the features (2, C) that one of a concept's objects should have in the coarse pass."""
+    priors = support.priors
+    wanted = F.normalize(torch.stack([priors.means[0][0].mean(0), priors.intermediates[0][0].mean(0)]), dim=-1)
+    if contexts := support.contexts[: config.ranking_exemplars]:
+        wanted = (wanted + _at_one_cell(contexts, encoder, association, config.ranking_context_cells)) / 2
+    return wanted
 
 
 def _at_one_cell(contexts: list[Context], encoder: Encoder, association: Association, around: int) -> Tensor:
@@ -73,14 +74,3 @@ def _at_one_cell(contexts: list[Context], encoder: Encoder, association: Associa
             views.append(padded[top : top + 2 * reach + patch, left : left + 2 * reach + patch])
     centres = [association.cells(seen.part(*[slice(around, around + 1)] * 2)) for seen in encoder(views)]
     return F.normalize(torch.cat(centres, 1).mean(1), dim=-1)
-
-
-def _discriminate(cells: Tensor, wanted: Tensor, shrinkage: float) -> Tensor:
-    """Score the image's `cells` (2, N, C) by a linear discriminant of `wanted` (2, C) against them all: (N,)."""
-    (_, count, channels), centres = cells.shape, cells.mean(1)
-    cells = cells - centres[:, None]
-    scatter = cells.mT @ cells / count + shrinkage / channels * torch.eye(channels, device=cells.device)
-    # One at a time: once `set_num_threads` has been called, as a server's workers do, a batched solve never returns.
-    directions = torch.stack(list(map(torch.linalg.solve, scatter, wanted - centres)))
-    scores = (cells @ directions[..., None])[..., 0]
-    return (scores / scores.std(1, keepdim=True).clamp(min=1e-9)).mean(0)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from popout.errors import InputError
+from popout.errors import InputError, ModelError
 from popout.inference.sampling import sample_boxes
 from popout.io.manifest import TOP_DOWN_FILE
 from popout.papers.he.networks import Network, squares
@@ -57,6 +57,10 @@ class WindowSearcher:
     def find_each(self, scene: Scene, concepts: Sequence[Concept], threshold: float) -> list[Result]:
         """Return what `find` gives for each concept."""
         return [self.find(scene, concept, threshold) for concept in concepts]
+
+    def detect(self, scene: Scene, concepts: Sequence[Concept], threshold: float) -> Result:
+        """Refuse, since the paper has no way for classes to compete."""
+        raise ModelError("a `paper` model can't detect several classes at once; use find_each, or the model fast")
 
     def find(self, scene: Scene, concept: Concept, threshold: float) -> Result:
         """Search for one concept. The paper gives no boxes, so these are its windows after suppression."""

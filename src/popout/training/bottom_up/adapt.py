@@ -18,7 +18,7 @@ from popout.config import ModelConfig
 from popout.errors import InputError, ModelError, OnError
 from popout.io.folders import keyed
 from popout.io.images import read_image
-from popout.io.manifest import BOTTOM_UP_FILE, MANIFEST_FILE, TOP_DOWN_FILE, Manifest
+from popout.io.manifest import BOTTOM_UP_FILE, MANIFEST_FILE, REGIONS_FILE, TOP_DOWN_FILE, Manifest
 from popout.io.model_source import model_folder
 from popout.io.progress import track
 from popout.io.tensors import save_tensors
@@ -73,8 +73,8 @@ def build_model(half: Callable[[ModelConfig, Path], Indexed], folder: Path, base
     shutil.rmtree(built, ignore_errors=True)
     built.mkdir(parents=True)
     done = half(config, built)
-    if base.top_down:
-        shutil.copyfile(folder / TOP_DOWN_FILE, built / TOP_DOWN_FILE)
+    for name in base.files.keys() & {TOP_DOWN_FILE, REGIONS_FILE}:
+        shutil.copyfile(folder / name, built / name)
     Manifest.seal(built, base.method, base.encoder, config)
     for name in (*Manifest.read(built).files, MANIFEST_FILE):  # A mixture of old and new files would fail its hashes.
         (built / name).replace(out / name)

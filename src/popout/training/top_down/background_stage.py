@@ -7,14 +7,11 @@ from torch.nn import functional as F
 
 from popout.backbones.precision import mixed_precision
 from popout.data.episodes import Episodes
-from popout.modeling.detector import HeadOutputs, ImageFeatures
-from popout.modeling.prompts import ExemplarPriors
-from popout.modeling.refiner import Proposals
 from popout.modeling.top_down import TopDown
 from popout.structures.boxes import paired_iou
 from popout.structures.grid_boxes import cell_coverage
 from popout.training.loop import Curves, optimise
-from popout.training.top_down.box_training import BoxTargets, box_error, train_box_head
+from popout.training.top_down.box_training import BoxTargets, train_box_head
 from popout.training.top_down.feature_augmentation import domain_shift, merge_small_objects
 from popout.training.top_down.source import TrainingSource
 from popout.training.top_down.targets import SceneTargets
@@ -25,7 +22,6 @@ SCENES = 2  # Scenes in one step.
 ABSENT = {"labelled": 5, "composed": 2, "mined": 0}
 PRESENT = {"labelled": 5, "composed": 5, "mined": 2}
 ABSENT_WEIGHT = 2.0  # With ABSENT, this calibrates scores for a class that about one image in eight shows.
-PROPOSALS = 56  # Proposals that the refiner trains on, for one concept in one scene.
 
 
 def train_boxes(heads: TopDown, sources: list[TrainingSource], epochs: float, rate: float) -> Curves:
@@ -43,7 +39,7 @@ def train_boxes(heads: TopDown, sources: list[TrainingSource], epochs: float, ra
 
 
 def train_background(heads: TopDown, sources: list[TrainingSource], epochs: float, rate: float) -> Curves:
-    """Train the detector and the refiner at this learning `rate`, and return the loss curves.
+    """Train the detector at this learning `rate`, and return the loss curves.
 
     The association and box heads are frozen. The paper, too, protects stage 1 from stage 2.
     """
@@ -57,12 +53,10 @@ def train_background(heads: TopDown, sources: list[TrainingSource], epochs: floa
         chosen = sources[0].episodes.random.integers(len(examples), size=SCENES)
         heads.association.base_classes.hide(sources[0].episodes.hidden_share())
         terms = torch.stack([_scene_losses(heads, *examples[i]) for i in chosen]).mean(0)
-        return dict(zip(("presence", "saliency", "box", "instance", "refinement"), terms, strict=True))
+        return dict(zip(("presence", "saliency", "box"), terms, strict=True))
 
     trained = [value for name, value in heads.detector.named_parameters() if not name.startswith("box_head.")]
-    curves = optimise(
-        "background", [*trained, *heads.refiner.parameters()], losses, epochs * len(examples) / SCENES, rate
-    )
+    curves = optimise("background", trained, losses, epochs * len(examples) / SCENES, rate)
     heads.association.base_classes.hide(0)
     return curves
 
@@ -110,37 +104,13 @@ def _scene_losses(heads: TopDown, source: TrainingSource, targets: SceneTargets)
     presence = F.binary_cross_entropy_with_logits(
         outputs.presence_logits, is_present.expand(2, -1), weights, reduction="sum"
     )
-    terms, detached = presence.new_zeros(4), HeadOutputs(*(value.detach() for value in vars(outputs).values()))
+    terms = presence.new_zeros(2)
     for i, label in enumerate(present):
         mask, mask_weights, right, box_weights = _cell_targets(targets, label, predicted)
         mask_logits = F.binary_cross_entropy_with_logits(outputs.mask_logits[i], mask, mask_weights)
         box_logits = F.binary_cross_entropy_with_logits(outputs.box_logits[i], right, box_weights)
-        terms = terms + torch.stack(
-            [mask_logits, box_logits, *_refiner_losses(heads, image, detached, priors, i, targets, label)]
-        )
+        terms = terms + torch.stack([mask_logits, box_logits])
     return torch.cat([presence[None], terms])
-
-
-def _refiner_losses(
-    heads: TopDown,
-    image: ImageFeatures,
-    outputs: HeadOutputs,
-    priors: ExemplarPriors,
-    concept: int,
-    targets: SceneTargets,
-    label: str,
-) -> tuple[Tensor, Tensor]:
-    """Return the refiner's losses for scoring and for moving one concept's proposals."""
-    every, of_class = heads.refiner.propose(image, outputs, priors, concept), _of_class(targets, label)
-    some = torch.randperm(len(every.seeds))[:PROPOSALS]
-    proposals = Proposals(every.seeds[some], every.xyxy[some])
-    boxes, logits = heads.refiner(image, outputs, priors, concept, proposals)
-    overlap, nearest = paired_iou(proposals.xyxy[:, None], targets.xyxy[of_class]).max(1)
-    true, counted = targets.xyxy[of_class][nearest], ~targets.difficult[of_class][nearest] | (overlap < 0.3)
-    right = ((paired_iou(boxes.detach(), true) - 0.35) / 0.35).clamp(0, 1)
-    rating = F.binary_cross_entropy_with_logits(logits, right, counted.float(), reduction="sum")
-    near = counted * (overlap > 0.25)
-    return rating / (2 * len(near) + 20), (box_error(boxes, true) * near).sum() / (2 * near.sum() + 4)
 
 
 def _of_class(targets: SceneTargets, label: str) -> Tensor:

@@ -1,0 +1,54 @@
+"""Deciding how far a search zooms in, from the size of the objects that it seeks."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from popout.config import TilingConfig
+from popout.errors import InputError
+from popout.inference.views import View
+from popout.io.limits import MAX_TILES
+from popout.modeling.detector import HeadOutputs
+from popout.structures.boxes import area
+from popout.structures.concept import Context
+from popout.structures.raster import Raster
+from popout.structures.tiles import plan_levels
+
+
+def expected_side(contexts: Sequence[Context], image_side: float, config: TilingConfig) -> float:
+    """Return the side in pixels of a concept's smaller objects in an image, from its boxed exemplars' `contexts`.
+
+    In an image of another size, objects may keep their share of it, as between a thumbnail and its original, or keep
+    their size in pixels, as between a crop and its original. If they are small, the search allows for both.
+    """
+    if not contexts:
+        return math.inf
+    shares, sides = np.log([(context.box_side / context.image_side, context.box_side) for context in contexts]).T
+    share, side = (math.exp(logs.mean() - config.size_margin * logs.std()) for logs in (shares, sides))
+    return min(share * image_side, side) if share < config.small_share else math.inf
+
+
+def observed_side(outputs: HeadOutputs, xyxy: np.ndarray, image_side: float, config: TilingConfig) -> float:
+    """Return the side in pixels of a concept's objects, if the whole view sees them only very small or in a crowd.
+
+    `outputs` are the detector's for one concept on that view, and `xyxy` (N, 4) are its cells' boxes in pixels.
+    """
+    if (presence := outputs.presence.sigmoid().item()) < config.crowd_min_score:
+        return math.inf
+    cells = outputs.mask_logits[0].sigmoid().cpu().numpy()
+    likely = cells >= config.likely_share * cells.max()
+    side = float(np.sqrt(np.median(area(xyxy[likely]))))
+    crowd = likely.mean() * (image_side / side) ** 2 > config.crowd_instances
+    return side if crowd or (side < config.tiny_share * image_side and presence >= 0.5) else math.inf
+
+
+def plan_views(raster: Raster, side: float, config: TilingConfig) -> list[list[View]]:
+    """Return the tiles that a search needs beside the whole view, by level, for objects of this `side` or more."""
+    levels = plan_levels(*raster.size, side, config)
+    if (count := sum(map(len, levels))) > MAX_TILES:
+        raise InputError(
+            f"searching {raster.name} would take {count:,} tiles, and the limit is {MAX_TILES:,}; "
+            "cut the image into parts, or search for larger objects"
+        )
+    return [[View(tile) for tile in level] for level in levels]

@@ -1,0 +1,1 @@
+"""Training the heads that propose, refine and rank regions, on many domains."""
