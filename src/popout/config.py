@@ -118,7 +118,7 @@ class RankerConfig:
 class SearchConfig:
     """How `find` and `detect` turn ranked regions into a result."""
 
-    nms_iou: float = 0.45  # IoU above which two boxes are one object.
+    nms_iou: float = 0.4  # IoU above which two boxes are one object.
     min_score: float = 0.005  # Regions that score less are dropped, whatever the threshold.
     same_scale_ratio: float = 1.25  # The detector uses exemplars' sizes only if their images' sides are this near.
     similar_scale_ratio: float = 1.6  # The proposer uses them, as shares of the image, up to this ratio.
@@ -180,7 +180,7 @@ class SegmenterConfig:
     margin: float = 0.3  # A mask may reach beyond its prompt by this share of the prompt's width and height.
     context_tokens: int = 7  # Tokens on each side of a prompt that the decoder reads. More are slower.
     max_exemplars: int = 4  # Exemplars of a concept that are segmented, to learn the margin that the user leaves.
-    min_snapped_score: float = 0.1  # Detections that score less keep their boxes and scores.
+    min_snapped_score: float = 0.2  # Detections that score less keep their boxes and scores.
     snapper_width: int = 32  # Hidden channels of the network that snaps the others to their masks.
     min_part_share: float = 0.1  # A mask loses the parts that are smaller than this share of its largest.
 

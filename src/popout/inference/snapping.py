@@ -14,7 +14,7 @@ from popout.inference.outlines import Outlined
 from popout.inference.segmentation import Segmentation, segment
 from popout.inference.views import PatchScene
 from popout.modeling.ranker import Ranker
-from popout.structures.boxes import Boxes, area, iou, nms_groups, paired_iou
+from popout.structures.boxes import Boxes, area, iou, nms, paired_iou
 from popout.structures.concept import Context
 from popout.structures.masks import Masks
 from popout.structures.raster import Raster
@@ -118,7 +118,7 @@ class SegmenterOutliner:
             xyxy[:count] = moved.cpu().numpy().clip(0, scene.raster.size * 2)
             scores[:count] = logits.sigmoid().cpu().numpy()
         boxes = Boxes(xyxy, scores, boxes.labels)
-        kept = np.array([members[0] for members in nms_groups([boxes], self._config.search.nms_iou, 0)], int)
+        kept = nms(boxes, self._config.search.nms_iou, 0)
 
         @cache
         def masks(wanted: int) -> Masks:

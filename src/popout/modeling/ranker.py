@@ -14,6 +14,7 @@ from popout.structures.boxes import area, paired_intersection, paired_iou
 from popout.structures.grid_boxes import pairwise_iou
 
 FEATURES = 9 * DESCRIPTORS + CONCEPT_CHANNELS + PRIOR_CHANNELS + 29
+NOISE = 0.6  # Training adds this much to standardised inputs, or the ranker would learn each domain by heart.
 # The network that snaps boxes to masks gives a change in the score's logit, and a weight for each of three boxes.
 SNAP_FEATURES, SNAP_OUTPUTS = 20, 4
 
@@ -138,7 +139,7 @@ class Ranker(nn.Module):
         self.register_buffer("mean", torch.zeros(inputs))
         self.register_buffer("deviation", torch.ones(inputs))
         self.layers = nn.Sequential(
-            nn.Dropout(0.05),
+            nn.Dropout(0.1),
             nn.Linear(inputs, width),
             nn.GELU(),
             nn.Dropout(0.1),
@@ -154,4 +155,5 @@ class Ranker(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Map `inputs` (..., inputs) to (..., outputs)."""
-        return self.layers(((inputs - self.mean) / self.deviation).clamp(-5, 5))
+        standardised = ((inputs - self.mean) / self.deviation).clamp(-5, 5)
+        return self.layers(standardised + NOISE * torch.randn_like(standardised) if self.training else standardised)

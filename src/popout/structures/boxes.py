@@ -98,11 +98,6 @@ def nms_groups(scorings: Sequence[Boxes], max_iou: float, threshold: float) -> I
         remaining[members], remaining_scores[:, members] = False, -np.inf
 
 
-def box_voting(boxes: Boxes, max_iou: float, threshold: float) -> Boxes:
-    """Replace each group of `nms_groups` by the score-weighted mean of its boxes, with the best's score and label."""
-    xyxy, best = [], []
-    for members in nms_groups([boxes], max_iou, threshold):
-        weights = boxes.scores[members].astype(np.float64) ** 2 + 1e-30
-        xyxy.append(weights @ boxes.xyxy[members] / weights.sum())
-        best.append(members[0])
-    return Boxes.of(xyxy, boxes.scores[best], boxes.labels[best])
+def nms(boxes: Boxes, max_iou: float, threshold: float) -> np.ndarray:
+    """Return the indices of the boxes that score `threshold` or more and survive suppression, best first."""
+    return np.array([members[0] for members in nms_groups([boxes], max_iou, threshold)], int)

@@ -21,7 +21,7 @@ from popout.io.progress import track
 from popout.modeling.detector import HeadOutputs
 from popout.modeling.region_heads import RegionHeads
 from popout.modeling.top_down import TopDown
-from popout.structures.boxes import Boxes, box_voting, side
+from popout.structures.boxes import Boxes, nms, side
 from popout.structures.concept import Concept
 from popout.structures.grid_boxes import cell_coverage
 from popout.structures.result import Result
@@ -89,7 +89,7 @@ class Searcher:
         views = [self.search_view(whole, supports, outputs), *self._search_tiles(whole, supports, outputs)]
         best, boxes = max(views, key=lambda view: view.score), Boxes.join([view.boxes for view in views])
         contexts = [support.contexts for support in supports]
-        outlined = self._outliner.outline(scene, box_voting(boxes, config.nms_iou, config.min_score), contexts)
+        outlined = self._outliner.outline(scene, boxes[nms(boxes, config.nms_iou, config.min_score)], contexts)
         joined, kept = HeadOutputs.join(outputs), outlined.boxes[outlined.boxes.scores >= threshold]
         presence, cells = joined.presence.sigmoid()[:, None], joined.mask_logits.sigmoid()
         grid = (cells * presence / presence.max().clamp(min=1e-9)).amax(0).view(whole.image.shape).cpu().numpy()

@@ -15,7 +15,7 @@ from popout.inference.snapping import SnapInputs, snapped
 from popout.io.progress import track
 from popout.modeling.ranker import Ranker
 from popout.modeling.region_heads import RegionHeads
-from popout.structures.boxes import Boxes, box_voting, iou, paired_iou
+from popout.structures.boxes import Boxes, iou, nms, paired_iou
 from popout.structures.scene import Scene
 from popout.training.loop import Curves, optimise
 from popout.training.regions.examples import Example
@@ -46,7 +46,7 @@ def segment_detections(
         xyxy, features = heads.regions(inputs, mixed_precision(inputs.view.device))
         scores, labels = (part.cpu().numpy() for part in heads.ranker(features)[..., 0].sigmoid().max(1))
         boxes = Boxes(source.view.to_pixels(xyxy.cpu().numpy(), shape), scores, labels)
-        boxes = box_voting(boxes, config.search.nms_iou, config.segmenter.min_snapped_score)
+        boxes = boxes[nms(boxes, config.search.nms_iou, config.segmenter.min_snapped_score)]
         true = source.view.to_pixels(truth.xyxy.cpu().numpy(), shape, clip=False)
         if not len(boxes) or not len(true):
             continue
