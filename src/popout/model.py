@@ -19,6 +19,7 @@ from popout.io.manifest import Manifest
 from popout.io.model_source import model_folder
 from popout.io.options import check_options
 from popout.structures.concept import Concept
+from popout.structures.masks import Masks
 from popout.structures.result import Result
 from popout.structures.scene import Scene
 
@@ -129,6 +130,10 @@ class Model:
     def describe(self, image: ImageLike | Scene, xyxy: np.ndarray) -> np.ndarray:
         """Return a feature vector (N, D) for each of (N, 4) boxes in pixels. No label has shaped these features."""
         return self._method.describe(self._scene(image), xyxy)
+
+    def segment(self, image: ImageLike | Scene, xyxy: np.ndarray) -> Masks:
+        """Return the instance mask of the object in each of (N, 4) boxes in pixels."""
+        return self._method.segment(self._scene(image), xyxy)
 
     def novelty(self, image: ImageLike | Scene) -> float | None:
         """Return how far the image is from the model's corpus: 1 less its cosine to the nearest image there.

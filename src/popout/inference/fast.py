@@ -20,6 +20,7 @@ from popout.modeling.region_heads import RegionHeads
 from popout.modeling.top_down import TopDown
 from popout.structures.boxes import area
 from popout.structures.grid_boxes import cell_coverage
+from popout.structures.masks import Masks
 from popout.structures.raster import Raster
 from popout.structures.scene import Scene
 
@@ -37,7 +38,7 @@ class Fast:
         outliner: Outliner = HeadOutliner(regions.mask_head)
         if config.segmenter.enabled:
             outliner = SegmenterOutliner(regions.snapper, config, device)
-        self.bottom_up, self.top_down = None, None
+        self._outliner, self.bottom_up, self.top_down = outliner, None, None
         if manifest.bottom_up:
             self.bottom_up = Discoverer.load(folder, config, device, outliner)
         if manifest.top_down:
@@ -70,6 +71,10 @@ class Fast:
             means = weights @ patches.flatten(0, 1) / weights.sum(1, keepdim=True).clamp(min=1e-9)
             described[numbers] = means.cpu().numpy()
         return described
+
+    def segment(self, scene: PatchScene, xyxy: np.ndarray) -> Masks:
+        """Return the mask of the object in each of (N, 4) boxes."""
+        return self._outliner.masks(scene, xyxy)
 
     def _view_showing(self, scene: PatchScene, box: np.ndarray) -> View:
         """Return the whole view or, for a tiny box, the coarsest tile of a fixed pyramid that shows it well."""

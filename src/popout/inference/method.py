@@ -6,6 +6,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from popout.structures.concept import Concept
+from popout.structures.masks import Masks
 from popout.structures.raster import Raster
 from popout.structures.result import Result
 from popout.structures.scene import Scene
@@ -58,3 +59,6 @@ class Method(Protocol[SceneType]):
 
     def describe(self, scene: SceneType, xyxy: np.ndarray) -> np.ndarray:
         """Return a feature vector (N, D) for each of (N, 4) boxes, in pixels."""
+
+    def segment(self, scene: SceneType, xyxy: np.ndarray) -> Masks:
+        """Return the mask of the object in each of (N, 4) boxes, in pixels."""

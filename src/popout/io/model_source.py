@@ -22,8 +22,20 @@ def model_folder(source: str | os.PathLike[str] | None) -> Path:
     if isinstance(source, str) and source.startswith("models:/"):
         return fetch(source)
     if source in ("fast", "accurate", "paper") and not Path(str(source), MANIFEST_FILE).exists():
-        return _accurate() if source == "accurate" else {"fast": BUNDLED, "paper": PAPER}[str(source)]
+        return portable_folder(str(source))
     return BUNDLED if source is None else Path(source).expanduser()
+
+
+def portable_name(folder: Path) -> str:
+    """Return a name for the model in `folder` that a later run, or another machine, can give to `portable_folder`."""
+    if _accurate.cache_info().currsize and folder == _accurate():
+        return "accurate"
+    return {BUNDLED: "fast", PAPER: "paper"}.get(folder, str(folder.resolve()))
+
+
+def portable_folder(name: str) -> Path:
+    """As `model_folder`, but "fast", "accurate" and "paper" are popout's own, whatever the working folder holds."""
+    return _accurate() if name == "accurate" else {"fast": BUNDLED, "paper": PAPER}.get(name) or model_folder(name)
 
 
 @cache

@@ -6,12 +6,14 @@ import numpy as np
 import torch
 
 from popout.config import ModelConfig
+from popout.errors import ModelError
 from popout.io.manifest import Manifest
 from popout.papers.he.search import WindowSearcher
 from popout.papers.he.windows import cut, reduced
 from popout.papers.siva.corpus import PixelCorpus
 from popout.papers.siva.descriptors import SIFT, dense_sift, lab
 from popout.papers.siva.proposals import Proposer
+from popout.structures.masks import Masks
 from popout.structures.raster import Raster
 from popout.structures.scene import Scene
 
@@ -40,6 +42,10 @@ class Paper:
 
     def encode(self, scenes: list[Scene], crops: bool) -> None:
         """Do nothing, since the halves share no features."""
+
+    def segment(self, scene: Scene, xyxy: np.ndarray) -> Masks:
+        """Refuse, since neither paper makes instance masks."""
+        raise ModelError("a `paper` model makes no instance masks; use the model fast or accurate")
 
     def describe(self, scene: Scene, xyxy: np.ndarray) -> np.ndarray:
         """Describe each box by the SIFT descriptors and colours of a small square: a rigid template, as in a DPM."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from popout.config import TilingConfig
-from popout.errors import InputError
+from popout.errors import TooLargeError
 from popout.inference.views import View
 from popout.io.limits import MAX_TILES
 from popout.modeling.detector import HeadOutputs
@@ -47,7 +47,7 @@ def plan_views(raster: Raster, side: float, config: TilingConfig) -> list[list[V
     """Return the tiles that a search needs beside the whole view, by level, for objects of this `side` or more."""
     levels = plan_levels(*raster.size, side, config)
     if (count := sum(map(len, levels))) > MAX_TILES:
-        raise InputError(
+        raise TooLargeError(
             f"searching {raster.name} would take {count:,} tiles, and the limit is {MAX_TILES:,}; "
             "cut the image into parts, or search for larger objects"
         )
