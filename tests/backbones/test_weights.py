@@ -11,7 +11,7 @@ import pytest
 
 from popout import ModelError
 from popout.backbones.weights import REVISIONS, locate
-from popout.config import DINOV2, PretrainedWeights
+from popout.config import DINO, DINOV2, SAM, PretrainedWeights
 
 
 def test_without_a_network_the_error_leads_to_a_working_folder(tmp_path):
@@ -87,3 +87,24 @@ def test_other_weights_are_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("POPOUT_WEIGHTS", str(tmp_path))
     with pytest.raises(ModelError, match="damaged, or is not timm/"):
         locate(DINOV2)
+
+
+@pytest.mark.parametrize("wanted", [SAM, DINO])
+def test_a_folder_with_only_the_encoder_lacks_the_other_weights(wanted, tmp_path, monkeypatch):
+    (tmp_path / "model.safetensors").symlink_to(locate(DINOV2))
+    monkeypatch.setenv("POPOUT_WEIGHTS", str(tmp_path))
+    with pytest.raises(ModelError, match=f"lacks the weights.*FOLDER/{wanted.relative_path}") as raised:
+        locate(wanted)
+    assert ("--model fast" in str(raised.value)) == (wanted == SAM) and locate(DINOV2).parent == tmp_path
+
+
+def test_without_a_network_accurate_names_fast_and_a_folder_serves_instead(tmp_path, monkeypatch):
+    (tmp_path / SAM.relative_path).parent.mkdir()
+    (tmp_path / SAM.relative_path).symlink_to(locate(SAM))
+    monkeypatch.delenv("POPOUT_WEIGHTS", raising=False)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(ModelError, match=r"can't be downloaded.*--model fast"):
+        locate(SAM)
+    monkeypatch.setenv("POPOUT_WEIGHTS", str(tmp_path))
+    assert locate(SAM) == tmp_path / SAM.relative_path

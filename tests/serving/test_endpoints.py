@@ -105,3 +105,10 @@ def test_under_a_plain_torchserve_the_archives_name_is_the_endpoint(model, park,
     found, refused = map(json.loads, handler.handle([image, image | {"top": bytearray(b"0")}], context))
     assert found["boxes"] == model.discover(park).to_dict()["boxes"] and refused["reason"] == "value"
     assert [context.get_response_status(i)[0] for i in range(2)] == [200, 422]
+
+
+def test_no_endpoint_builds_the_full_array_of_masks(endpoints, image, monkeypatch):
+    monkeypatch.setattr("popout.structures.masks.Masks.full", pytest.fail)
+    named = image | {"concept": b"cat"}
+    asked = [("localise", named), ("saliency", named), ("proposals", image), ("saliency", image)]
+    assert [reply.status for reply in endpoints.respond(asked)] == [200] * 4

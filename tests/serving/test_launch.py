@@ -9,14 +9,18 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from popout import Client, InputError, PopoutError
-from popout.config import DINOV2
+from popout.backbones.weights import locate
+from popout.config import DINOV2, SAM
 from popout.io.manifest import BUNDLED, Manifest
+from popout.io.model_source import model_folder
 from popout.serving.capacity import Capacity
+from popout.serving.handler import Handler
 from popout.serving.launcher import serving
 from serving.local import local_server
 from tests.imports import ROOT
@@ -50,6 +54,23 @@ def test_a_model_that_cannot_load_is_never_called_ready(half, tmp_path):
     Manifest.seal(half, "fast", DINOV2, Manifest.read(BUNDLED).config(BUNDLED))
     with pytest.raises(PopoutError, match="failed to load"), serving(half, tmp_path, 0, capacity=Capacity.of("cpu", 1)):
         pass
+
+
+def test_accurate_is_served_by_workers_that_download_nothing(image, tmp_path):
+    with local_server(tmp_path / "server", "--model", "accurate", "--workers", 1) as server:
+        reply = server.post("proposals", image)
+        assert reply.json()["model"] == Manifest.read(model_folder("accurate")).fingerprint[:12]
+        assert (server.folder / "popout.run" / SAM.relative_path).is_file() and server.post("saliency", image).ok
+
+
+def test_a_worker_without_the_segmenters_weights_says_so(tmp_path, monkeypatch):
+    (tmp_path / "model.safetensors").symlink_to(locate(DINOV2))
+    for name, value in {"POPOUT_WEIGHTS": tmp_path, "POPOUT_FAILURES": tmp_path, "HF_HUB_OFFLINE": 1}.items():
+        monkeypatch.setenv(name, str(value))
+    context = SimpleNamespace(model_name="failed", system_properties={"model_dir": model_folder("accurate")})
+    with pytest.raises(PopoutError):
+        Handler().initialize(context)
+    assert re.search(f"lacks the weights.*{SAM.repository}.*--model fast", (tmp_path / "failed").read_text())
 
 
 @pytest.mark.parametrize(("quota", "workers", "threads"), [(1, 1, 1), (2, 2, 1), (6, 2, 3), (32, 8, 4)])

@@ -14,7 +14,6 @@ from popout.backbones.precision import choose_precision
 from popout.backbones.vit import attend
 from popout.backbones.weights import locate
 from popout.config import IMAGENET_MEAN, IMAGENET_STD, SAM, SegmenterConfig
-from popout.errors import ModelError
 
 TOKEN_PIXELS, MASK_PIXELS = 16, 4  # Pixels of a view across one token of its embedding, and across one cell of a mask.
 BATCH_TOKENS = {"cpu": 2048, "cuda": 65536}  # Image tokens in one pass of the decoder, over all its prompts.
@@ -42,11 +41,7 @@ class Segmenter:
 
     def __init__(self, config: SegmenterConfig, device: torch.device) -> None:
         self.config, self.device, self._dtype = config, device, choose_precision(device).floats
-        try:
-            weights = locate(SAM)
-        except ModelError as error:
-            raise ModelError(f"{error} Or use --model fast, which doesn't need these weights.") from error
-        self._network = network = _build(config, load_file(weights)).to(device)
+        self._network = network = _build(config, load_file(locate(SAM))).to(device)
         # The prompt encoder stays in float32, since 16 bits would move a box by a pixel or more.
         network.vision_encoder.to(self._dtype)
         network.mask_decoder.to(self._dtype)

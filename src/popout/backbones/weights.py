@@ -29,8 +29,12 @@ def locate(checkpoint: PretrainedWeights) -> Path:
 
 def _in_folder(checkpoint: PretrainedWeights, folder: Path) -> Path:
     for path in (folder / checkpoint.relative_path, folder / WEIGHTS_FILE):
-        if path.is_file():
-            return _verified(checkpoint, path)
+        if not path.is_file():
+            continue
+        if (sha256 := file_sha256(path)) == checkpoint.sha256:
+            return path
+        if all(sha256 != other.sha256 for other in (DINOV2, DINO, RESNET, SAM)):  # Another network's file is intact.
+            raise _damaged(checkpoint, path)
     raise ModelError(f"{FOLDER_VARIABLE} names {folder}, which lacks the weights. {_advice(checkpoint)}")
 
 
@@ -51,13 +55,13 @@ def _from_hub(checkpoint: PretrainedWeights) -> Path:
         cause = getattr(error, "strerror", None) or type(error).__name__
         reason = f"the cache has no intact copy of {repository}, and it can't be downloaded ({cause})"
         raise ModelError(f"{reason}. {_advice(checkpoint)}") from error
-    return _verified(checkpoint, path)
-
-
-def _verified(checkpoint: PretrainedWeights, path: Path) -> Path:
     if file_sha256(path) != checkpoint.sha256:
-        raise ModelError(f"{path} is damaged, or is not {checkpoint.repository}. {_advice(checkpoint)}")
+        raise _damaged(checkpoint, path)
     return path
+
+
+def _damaged(checkpoint: PretrainedWeights, path: Path) -> ModelError:
+    return ModelError(f"{path} is damaged, or is not {checkpoint.repository}. {_advice(checkpoint)}")
 
 
 def _revision(checkpoint: PretrainedWeights) -> str:
@@ -69,4 +73,4 @@ def _advice(checkpoint: PretrainedWeights) -> str:
         "To supply the weights from a folder, "
         f"save https://huggingface.co/{checkpoint.repository}/resolve/{_revision(checkpoint)}/{WEIGHTS_FILE} "
         f"as FOLDER/{checkpoint.relative_path} and set {FOLDER_VARIABLE}=FOLDER."
-    )
+    ) + (" Or use --model fast, which doesn't need these weights." if checkpoint == SAM else "")

@@ -14,6 +14,7 @@ from typing import Any
 import aiohttp
 
 from popout.backbones.weights import locate
+from popout.config import SAM
 from popout.errors import ModelError, PopoutError
 from popout.io.manifest import Manifest, version_name
 from popout.serving.archives import build_archives, endpoints_of
@@ -152,10 +153,13 @@ class Backend:
         return version
 
     def _pack(self, folder: Path, alias: str) -> Manifest:
+        """Build the model's archive, and fetch its pretrained weights, since a worker never downloads."""
         manifest = Manifest.read(folder)
-        if manifest.encoder and not (link := self._run / manifest.encoder.relative_path).exists():
-            link.parent.mkdir(exist_ok=True)
-            link.symlink_to(locate(manifest.encoder).resolve())
+        for weights in filter(None, [manifest.encoder, SAM if manifest.config(folder).segmenter.enabled else None]):
+            if not (link := self._run / weights.relative_path).exists():
+                link.parent.mkdir(exist_ok=True)
+                link.unlink(missing_ok=True)  # The file that an earlier link led to may be gone.
+                link.symlink_to(locate(weights).resolve())
         build_archives(folder, self._run / STORE, [alias])
         return manifest
 
