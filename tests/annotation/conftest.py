@@ -40,7 +40,7 @@ def world(tmp_path_factory):
 def finished(world, tmp_path_factory):
     """The output folder of a job on the world's images and crops, with masks."""
     out = tmp_path_factory.mktemp("finished") / "out"
-    popout.annotate(world.images, out, examples=world.crops, masks=True, device="cpu")
+    popout.annotate(world.images, out, examples=world.crops, masks=True, model="fast", device="cpu")
     return out
 
 

@@ -18,6 +18,7 @@ from popout.annotation.outputs import WRITERS
 from popout.data.ingest import ingest_plain
 from popout.io.exports.classes import with_classes
 from popout.io.exports.export import Export, Label, LabelledImage, file_stems
+from popout.structures.masks import Masks
 
 NAMES = ["007", "no", "<a & 'é'>/\"b\""]
 FILES = ["a.jpg", "a.png", "sub/a.jpg", "sub/A.JPG", "<é> & @.1.png"]
@@ -82,6 +83,22 @@ def test_masks_follow_the_objects(finished, world):
         true = np.asarray(Image.open(world.truth[image["file_name"]].mask)) > 0
         shared, either = shared + (ours & true).sum(), either + (ours | true).sum()
     assert shared / either > 0.8
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_mask_with_a_hole_and_two_parts_is_whole_in_coco_and_yolo(tmp_path):
+    true = np.zeros((48, 64), bool)
+    true[4:30, 4:30], true[10:20, 10:20], true[20:44, 40:60] = True, False, True
+    masks = Masks.of([true], [0, 0, 64, 48], [4, 4, 60, 44], (64, 48))
+    label = Label("ring", (4, 4, 60, 44), 0.9, [part.ravel().tolist() for part in masks.polygons(0)])
+    Image.new("RGB", (64, 48)).save(tmp_path / "a.png")
+    images = [LabelledImage(tmp_path / "a.png", "a.png", "a", (64, 48), [label])]
+    for format in ("coco", "yolo"):
+        WRITERS[format](Export(tmp_path, tmp_path, lambda: iter(images), with_classes({}, ["ring"]), masks=True))
+    coco, (_, *row) = COCO(tmp_path / "annotations.json"), np.loadtxt(tmp_path / "labels/train/a.txt")
+    from_yolo = coco.anns[1] | {"segmentation": [(np.reshape(row, (-1, 2)) * (64, 48)).ravel().tolist()]}
+    assert coco.anns[1]["area"] == true.sum() and len(coco.anns[1]["segmentation"]) == 2
+    assert (coco.annToMask(coco.anns[1]) == true).all() and (coco.annToMask(from_yolo) != true).sum() <= 3
 
 
 @given(st.lists(st.text("aA_2/.\n é\udc80", min_size=1, max_size=4)))

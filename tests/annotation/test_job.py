@@ -63,11 +63,11 @@ def test_nothing_gives_discovers_boxes_and_tags_then_encode_nothing(world, model
 def test_tags_never_touch_a_head_trained_on_boxes(world, tmp_path, monkeypatch):
     from popout.inference.top_down.search import Searcher
 
-    monkeypatch.setattr(Searcher, "query", pytest.fail)
+    monkeypatch.setattr(Searcher, "prepare", pytest.fail)
     (tmp_path / "tags.csv").write_text("image,label\n0000.jpg,thing")
     drawn = Correction("0000.jpg", world.truth["0000.jpg"].key, "other", (5, 5, 50, 50), True, True)
     (tmp_path / "answers.json").write_bytes(corrections_to_bytes([drawn]))
-    for model in (None, "paper"):
+    for model in ("fast", "paper"):
         summary = popout.annotate(
             world.images, tmp_path / "out", tags=tmp_path / "tags.csv", review=tmp_path / "answers.json", model=model
         )
@@ -92,7 +92,7 @@ def test_only_new_or_changed_things_are_encoded(job, world, boxes, tmp_path):
 
 def test_a_killed_or_starved_run_goes_on_and_ends_the_same(world, finished, boxes, tmp_path, monkeypatch):
     out, command = tmp_path / "out", [sys.executable, "-m", "popout", "annotate", world.images, "--device", "cpu"]
-    trial = popout.annotate(world.images, out, examples=world.crops, sample=2, device="cpu")
+    trial = popout.annotate(world.images, out, examples=world.crops, sample=2, model="fast", device="cpu")
     assert (
         (trial.images, trial.estimate.images) == (2, 8) and trial.estimate.seconds > 0 and "All 8 images" in str(trial)
     )
@@ -188,6 +188,11 @@ def test_a_cluster_gives_the_same_labels_though_a_worker_is_killed(world, finish
             prediction_cache, "write_atomically", lambda *given: (victims and victims.pop().kill(), write(*given))
         )
         summary = popout.annotate(
-            world.images, tmp_path / "out", examples=world.crops, scheduler=cluster.scheduler_address, device="cpu"
+            world.images,
+            tmp_path / "out",
+            examples=world.crops,
+            scheduler=cluster.scheduler_address,
+            model="fast",
+            device="cpu",
         )
     assert summary.encoded == 8 and not victims and have_same_labels(boxes(tmp_path / "out"), boxes(finished))

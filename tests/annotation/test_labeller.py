@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from popout.annotation.by_examples import ByExamples, SizePrior
 from popout.annotation.by_tags import ByTags
 from popout.annotation.corrections import Correction
 from popout.annotation.feedback import ScoreAdjustment, with_exemplars
 from popout.annotation.image_files import ImageFile
+from popout.annotation.labeller import Labeller
 from popout.annotation.predictions import Predictions
 from popout.io.exemplars import read_concept
 
@@ -16,25 +16,45 @@ from popout.io.exemplars import read_concept
 def found(labels, xyxy, scores, directions=None):
     directions = np.eye(4, dtype=np.float32)[directions or [0] * len(labels)]
     return Predictions(
-        (900, 900), 0, np.array(labels, object), np.array(xyxy, np.float32), np.array(scores), directions, None
+        (900, 900), 0, np.array(labels, object), np.array(xyxy, np.float32), np.array(scores), directions
     )
 
 
-def test_classes_compete_for_a_box_but_not_for_its_neighbour():
-    claims = found(["cow", "horse", "rider"], [(0, 0, 99, 99), (1, 1, 99, 99), (20, 0, 70, 90)], [0.9, 0.9, 0.6])
-    assert (ByExamples({}, []).choose(claims).scores >= 0.5).tolist() == [True, False, True]
+def labelled(seen, *corrections):
+    reviewed = {"k": [Correction("", "k", *row) for row in corrections]}
+    return [
+        (label.name, label.xyxy) for label in Labeller(lambda _: seen, ["k"], True, {}, 0, "fast", reviewed)("k")[1]
+    ]
 
 
+def test_the_models_boxes_are_exported_as_they_are():
+    places = [(20 * i, 0, 20 * i + 15, 15) for i in range(30)] + [(0, 100, 300, 400)]
+    assert labelled(found(["cell"] * 31, places, [0.9] * 31)) == [("cell", place) for place in places]
+
+
+@pytest.mark.parametrize("drawn", [False, True])
+@pytest.mark.parametrize("name", ["cat", "dog"])
 @pytest.mark.parametrize(
-    ("sides", "drawn", "expected"),
-    [([40] * 12, 48, 47.7), ([40] * 12, 200, 40), ([20, 40, 90] * 4, 48, 40), ([40] * 5, 48, 40)],
+    ("box", "stays"),
+    [
+        ((130, 100, 230, 200), False),  # An IoU of 0.54.
+        ((115, 115, 182, 182), False),  # Inside, with an IoU of 0.45.
+        ((75, 75, 225, 225), False),  # Around, with an IoU of 0.44.
+        ((150, 100, 250, 200), True),  # A neighbour.
+        ((120, 120, 160, 160), True),  # A small thing on the object.
+        ((0, 0, 400, 400), True),  # What the object lies on.
+    ],
 )
-def test_boxes_take_the_users_looseness_only_where_the_folder_has_one_size(sides, drawn, expected):
-    sample = [found(["cell"], [(100, 100, 100 + side, 100 + side)], [0.9]) for side in sides]
-    strategy = ByExamples({"cell": read_concept([Image.new("RGB", (drawn, drawn))] * 4)}, sample)
-    guessed = strategy.candidates("", found(["cell"] * 2, [(100, 100, 140, 140), (0, 0, 300, 300)], [0.7, 0.7]))
-    assert guessed.xyxy[0, 2] - guessed.xyxy[0, 0] == pytest.approx(expected, abs=0.3)
-    assert guessed.scores[0] == pytest.approx(0.7) and (guessed.scores[1] < 0.5) == (sides == [40] * 12)
+def test_the_users_box_suppresses_every_other_box_on_its_object(box, stays, name, drawn):
+    mine = ("dog", (100, 100, 200, 200))
+    assert labelled(found([name], [box], [0.99]), (*mine, True, drawn)) == [mine, *[(name, box)] * stays]
+
+
+def test_a_rejection_holds_for_its_class_alone_and_the_right_class_can_be_named():
+    box = (100, 100, 200, 200)
+    cat, dog, rejected = found(["cat"], [box], [0.9]), found(["dog"], [box], [0.9]), ("cat", box, False)
+    assert labelled(cat, rejected) == [] and labelled(dog, rejected) == [("dog", box)]
+    assert all(labelled(seen, rejected, ("dog", box, True, True)) == [("dog", box)] for seen in (cat, dog))
 
 
 def test_a_correction_moves_the_boxes_that_look_like_its_own():
@@ -75,22 +95,3 @@ def test_rounds_move_each_tag_from_the_first_box_to_its_own_object():
         )
 
     assert (right(0), right(3)) == (11, 14)
-
-
-def test_a_size_prior_fades_gradually_and_sooner_for_what_fills_the_image():
-    concept, draws = read_concept([np.zeros((40, 40, 3), np.uint8)]), np.random.default_rng(0).normal(size=999)
-
-    def weights(image_side):
-        priors = [
-            SizePrior.of(np.log(32) + spread * draws, image_side, concept) for spread in np.arange(0.1, 0.6, 0.01)
-        ]
-        return np.array([prior.weight if prior else 0 for prior in priors])
-
-    small, large = weights(500), weights(50)
-    assert small[22] == 1 and large[22] == 0 == small[-1] and np.abs(np.diff([small, large])).max() < 0.15
-
-
-def test_looseness_fades_gradually_as_the_exemplars_scale_departs():
-    concept = read_concept([np.zeros((40, 40, 3), np.uint8)] * 4)
-    loose = [SizePrior.of(np.full(20, np.log(40) - gap), 500, concept).looseness for gap in np.arange(-0.7, 0.7, 0.01)]
-    assert loose[0] == loose[-1] == 0 and max(loose) == 0.26 and np.abs(np.diff(loose)).max() < 0.03

@@ -89,6 +89,7 @@ def test_a_folder_of_version_1_goes_on_with_every_correction(change, has_correct
     assert "segmentation" in Path("out/annotations.json").read_text()
     assert yaml.safe_load(Path("out/data.yaml").read_text())["names"] == ["block", "disc"]
     assert not any(file.is_symlink() for file in Path("out").rglob("*"))
+    assert json.loads(Path("out/.popout-annotate.json").read_bytes())["model"] is None  # That is still `fast`.
 
 
 def test_the_users_own_files_are_kept_even_as_images_leave(project):
@@ -259,7 +260,7 @@ def test_near_duplicates_share_a_split(others, photos, tmp_path):
         frame.save(folder / f"cat{number}.jpg", quality=70 + number)
     for name in ["coffee", "coins", "rocket"][:others]:
         photos[name].resize((180, 120)).save(folder / f"{name}.jpg")
-    annotate(folder, tmp_path / "out", format="yolo")
+    annotate(folder, tmp_path / "out", format="yolo", model="fast")
     splits = split_of(tmp_path / "out")
     assert len({splits[f"cat{number}"] for number in range(6)}) == 1
     assert set(splits.values()) == ({"train", "val"} if others else {"train"})

@@ -14,12 +14,15 @@ from popout.io.exemplars import read_exemplar
 from popout.io.exports.export import Label
 from popout.io.images import read_image
 from popout.io.limits import MAX_EXEMPLARS
-from popout.structures.boxes import iou
+from popout.structures.boxes import area, intersection, iou
 from popout.structures.concept import Concept
 
 # A class with fewer exemplars than this also takes confirmed boxes. Past that, they aren't worth a new search.
 ENOUGH_EXEMPLARS = 4
-SAME_OBJECT, SAME_PLACE = 0.5, 0.75  # The IoU at which two boxes match, within a class and between classes.
+SAME_OBJECT = 0.5  # The IoU above which two boxes are on one object.
+# They are also on one object if this share of the smaller lies in the larger, and it has this share of its area.
+MIN_INSIDE, MIN_AREA_RATIO = 0.85, 0.4
+REJECTED_PLACE = 0.75  # A rejection covers boxes above this IoU. It is strict, since a box may only have fitted badly.
 MAX_CASES = 1000  # Each class's scores learn from at most this many of the latest corrections.
 
 
@@ -47,22 +50,27 @@ def with_exemplars(
 
 def verdicts(found: Predictions, corrections: Sequence[Correction]) -> np.ndarray:
     """Match N candidates with M corrections. Return (N, M): 1 where one confirms, 0 where it refutes, else NaN."""
-    overlap = iou(found.xyxy, np.reshape([correction.xyxy for correction in corrections], (-1, 4)))
+    judged = np.reshape([correction.xyxy for correction in corrections], (-1, 4))
     same = found.labels[:, None] == np.array([correction.label for correction in corrections], object)
     yes = np.array([correction.yes for correction in corrections], bool)
-    confirmed = same & yes & (overlap > SAME_OBJECT)
-    return np.where(confirmed | ((same != yes) & (overlap > SAME_PLACE)), confirmed, np.nan)
+    covered = np.where(yes, _same_object(found.xyxy, judged), same & (iou(found.xyxy, judged) > REJECTED_PLACE))
+    return np.where(covered, same & yes, np.nan)
 
 
-def confirmed(found: Predictions, corrections: Sequence[Correction]) -> list[Label]:
-    """Return the boxes that the user confirmed or drew, each with the outline of the candidate that fits it best."""
-    labels = []
-    for correction in (correction for correction in corrections if correction.yes):
-        overlaps = iou(np.array([correction.xyxy]), found.xyxy)[0]
-        outline = found.outlines[overlaps.argmax()] if found.outlines and overlaps.max() > SAME_OBJECT else None
-        x0, y0, x1, y1 = np.minimum(correction.xyxy, found.size * 2).tolist()
-        labels.append(Label(correction.label, (x0, y0, x1, y1), 1.0, outline, confirmed=True))
-    return labels
+def _same_object(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return (N, M) bool: whether each of the boxes `a` (N, 4) is on the same object as each of `b` (M, 4)."""
+    smaller, larger = np.minimum.outer(area(a), area(b)), np.maximum.outer(area(a), area(b))
+    nested = (intersection(a, b) >= MIN_INSIDE * smaller) & (smaller >= MIN_AREA_RATIO * larger)
+    return nested | (iou(a, b) > SAME_OBJECT)
+
+
+def confirmed(size: tuple[int, int], corrections: Sequence[Correction]) -> list[Label]:
+    """Return the boxes that the user confirmed or drew on an image of this width and height."""
+    return [
+        Label(correction.label, tuple(np.minimum(correction.xyxy, size * 2).tolist()), 1.0, confirmed=True)
+        for correction in corrections
+        if correction.yes
+    ]
 
 
 @dataclass(frozen=True)

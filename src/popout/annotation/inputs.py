@@ -17,8 +17,8 @@ from popout.annotation.out_folder import OutFolder
 from popout.annotation.outputs import CONCEPTS, save_concepts
 from popout.errors import InputError, ModelError, OnError, PopoutError
 from popout.io.labels.tags import read_tags
-from popout.io.manifest import BUNDLED, PAPER, Manifest
-from popout.io.model_source import model_folder
+from popout.io.manifest import Manifest
+from popout.io.model_source import model_folder, portable_folder, portable_name
 from popout.model import Model
 from popout.structures.concept import SUFFIX
 
@@ -30,7 +30,7 @@ EXAMPLES_COPY = "examples"  # In the work folder.
 class ChosenModel:
     """The model of this run, not yet loaded."""
 
-    source: str | None  # As a worker on another machine would name it.
+    source: str  # As a worker on another machine would name it.
     folder: Path
     manifest: Manifest
 
@@ -73,21 +73,20 @@ def choose_model(out: OutFolder, named: Model | PathLike | None) -> ChosenModel:
     """Return the `named` model, or else the remembered one."""
     if named is not None:
         out.state.model = _portable(named)
-    source = out.state.model
+    source = out.state.model or "fast"
     try:
-        return ChosenModel(source, folder := model_folder(source), Manifest.read(folder))
+        return ChosenModel(source, folder := portable_folder(source), Manifest.read(folder))
     except PopoutError as error:
-        if named is not None or source is None:
+        if named is not None or source in ("fast", "accurate"):
             raise
         raise ModelError(f"{out.path} was labelled with a model that can't be read; give --model. {error}") from error
 
 
-def _portable(model: Model | PathLike) -> str | None:
+def _portable(model: Model | PathLike) -> str:
     """Return the model's name for a later run, or for a worker on another machine."""
     if isinstance(model, str) and model.startswith("models:/"):
         return model
-    folder = model.folder if isinstance(model, Model) else model_folder(model)
-    return {BUNDLED: None, PAPER: "paper"}.get(folder, str(folder.resolve()))
+    return portable_name(model.folder if isinstance(model, Model) else model_folder(model))
 
 
 def read_supervision(

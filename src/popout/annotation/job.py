@@ -27,7 +27,7 @@ from popout.annotation.labeller import Labeller
 from popout.annotation.matching import ImageMatcher
 from popout.annotation.out_folder import REVIEWED, OutFolder, claimed
 from popout.annotation.outputs import CONCEPTS, OUTPUTS, WRITERS, output_names, save_concepts
-from popout.annotation.predict import PredictionTask
+from popout.annotation.predict import PredictionTask, Request, Traced
 from popout.annotation.prediction_cache import PredictionCache
 from popout.annotation.predictions import OBJECT
 from popout.annotation.publishing import Publisher, hide_from_readers
@@ -35,11 +35,11 @@ from popout.annotation.review import PAGE, write_page
 from popout.annotation.stability import assign_splits, number_classes, statistics_sample
 from popout.annotation.summary import Estimate, Summary
 from popout.annotation.workers import Workers, in_process, on_cluster, precision_on
-from popout.errors import InputError, OnError
+from popout.errors import InputError, ModelError, OnError
 from popout.io.exports.export import Export, LabelledImage
 from popout.io.folders import THUMBNAILS
 from popout.io.images import image_size
-from popout.io.options import check_annotate_options
+from popout.io.options import MASK_FORMATS, check_annotate_options, check_class_count
 from popout.io.progress import track
 from popout.model import Model
 from popout.structures.concept import Concept
@@ -69,12 +69,12 @@ def annotate(
     """Label the images below `folder` from `examples`, from `tags` or from nothing, and write a data set in `out`.
 
     `review` is a file of corrections saved by the review page. `format` is "coco", "voc" or "yolo". Boxes that score
-    under `threshold` are left out, and `masks` adds outlines to COCO. `rounds` counts the rounds of training on tags.
-    With `links`, the export links to the images in place of copying them. `sample` labels only that many random
-    images, and estimates the whole job. `scheduler` is the address of a Dask cluster.
+    under `threshold` are left out, and `masks` adds instance masks to COCO and YOLO. `rounds` counts the rounds of
+    training on tags. With `links`, the export links to the images in place of copying them. `sample` labels only
+    that many random images, and estimates the whole job. `scheduler` is the address of a Dask cluster.
 
     `out` remembers the examples or tags, the model and the options from `format` to `links`, so None means "as
-    before". At first that is COCO, a threshold of 0.5, no masks, 3 rounds and no links.
+    before". At first that is the model "accurate", COCO, a threshold of 0.5, no masks, 3 rounds and no links.
     An input that can't be used is left out, listed in the summary's `faults`, and passed to `on_fault` at once.
     """
     check_annotate_options(examples, tags, format, threshold, masks, rounds, sample)
@@ -90,6 +90,8 @@ def annotate(
         _remember_options(out_folder, format, threshold=threshold, masks=masks, rounds=rounds, links=links)
         follow_moves(out_folder, root)
         run = _Run(out_folder, choose_model(out_folder, model), summary, on_error)
+        if out_folder.state.masks and run.model.manifest.method == "paper":
+            raise ModelError("a `paper` model makes no instance masks; give --no-masks, or --model fast or accurate")
         named = {kind: Path(path) for kind, path in (("examples", examples), ("tags", tags)) if path}
         run.read_inputs(root, named, fresh, Path(scratch))
         chosen = sorted(random_sample(run.images, sample), key=lambda image: image.name) if sample else run.images
@@ -99,10 +101,14 @@ def annotate(
         publisher.check()
         run.save()  # If the run is killed from here on, the next one needs neither its options nor its review.
 
-        cache = run.predict(chosen, device, scheduler)
-        if not (done := [image for image in chosen if image.key in cache]):
-            raise InputError(f"none of the images in {folder} can be read: {run.first_image_error}")
-        run.export(done, cache, publisher, whole, trial)
+        with run.started(device, scheduler) as (workers, cache):
+            run.predict(chosen, workers, cache)
+            if not (done := [image for image in chosen if image.key in cache]):
+                raise InputError(f"none of the images in {folder} can be read: {run.first_image_error}")
+            labeller = run.fit(done, cache)
+            if out_folder.state.masks:
+                run.trace(done, labeller, workers, cache)
+        run.export(done, labeller, cache, publisher, whole, trial)
         run.save()
         keep_exemplars(out_folder, run.given.examples)
         if sample:
@@ -126,7 +132,8 @@ def _remember_options(out: OutFolder, format: str | None, **options: float | Non
     for name, value in options.items():
         if value is not None:  # The conversion is for NumPy's numbers, which JSON can't hold.
             setattr(out.state, name, {"threshold": float, "rounds": int}.get(name, bool)(value))
-    format = format or ("coco" if options["masks"] or not out.state.formats else None)
+    masks_lack_a_place = options["masks"] and set(MASK_FORMATS).isdisjoint(out.state.formats)
+    format = format or ("coco" if masks_lack_a_place or not out.state.formats else None)
     out.state.formats = sorted({*out.state.formats, *filter(None, [format])})
 
 
@@ -158,6 +165,7 @@ class _Run:
         if not given.tags:
             boxes = given.renamed + self.applied
             self.concepts = with_exemplars(given.examples.concepts, boxes, matcher.by_key, self.on_error)
+            check_class_count(len(self.concepts))
 
     def _read_corrections(self, fresh: list[Correction], matcher: ImageMatcher) -> None:
         """Add the `fresh` corrections to the stored ones, each on its image as that is named and stored now."""
@@ -186,52 +194,76 @@ class _Run:
         merged = list(chain(*merge_corrections(usable).values()))
         self.corrections, self.applied = unusable + merged, [one for one in merged if one.key in sizes]
 
-    def predict(self, images: list[ImageFile], device: str, scheduler: str | None) -> PredictionCache:
-        """Run the model on those of the `images` that have no predictions yet. Return the cache that holds them all."""
+    @contextmanager
+    def started(self, device: str, scheduler: str | None) -> Iterator[tuple[Workers, PredictionCache]]:
+        """Give the workers that run the model, and the cache of what they return."""
         state, fingerprint = self.out.state, self.model.manifest.fingerprint
-        task = PredictionTask(self.model.source, device, fingerprint, tuple(self.concepts.values()), state.masks)
+        task = PredictionTask(self.model.source, device, fingerprint, tuple(self.concepts.values()))
         own = precision_on("auto")
         with on_cluster(task, scheduler) if scheduler else in_process(task, self.model.folder) as workers:
             # A later run without the cluster, as for another format, goes on with the cluster's predictions.
             precisions = workers.precisions + ([] if scheduler else state.cluster_precisions.get(own, []))
-            cache = PredictionCache(self.out.work, self.out.thumbnails, task, precisions)
-            self._fill(cache, images, workers)
+            yield workers, (cache := PredictionCache(self.out.work, self.out.thumbnails, task, precisions))
         if scheduler:
             state.cluster_precisions = {own: cache.precisions}
-        return cache
 
-    def _fill(self, cache: PredictionCache, images: list[ImageFile], workers: Workers) -> None:
+    def predict(self, images: list[ImageFile], workers: Workers, cache: PredictionCache) -> None:
+        """Search those of the `images` that have no predictions yet."""
         missing = {image.key: image for image in images if image.key not in cache}
-        if not missing:
+        self._fill(cache, [Request(image) for image in missing.values()], workers, "Images")
+        for copy in (image for image in images if image.key not in cache and image != missing[image.key]):
+            self.on_error(InputError(f"{copy.path} has the same bytes as {missing[copy.key].path}, so is left out too"))
+
+    def fit(self, images: list[ImageFile], cache: PredictionCache) -> Labeller:
+        """Return the labeller of the `images`, which has learnt from the tags and the corrections."""
+        state, given, keys = self.out.state, self.given, {image.key for image in images}
+        corrections = merge_corrections(one for one in given.drawn + self.applied if one.key in keys)
+        sample, method = statistics_sample(state.sample, images, given.tags, cache), self.model.manifest.method
+        return Labeller(cache.read, sample, bool(self.concepts), given.tags, state.rounds, method, corrections)
+
+    def trace(self, images: list[ImageFile], labeller: Labeller, workers: Workers, cache: PredictionCache) -> None:
+        """Outline the boxes that will be exported, the user's own included, unless an earlier run did."""
+        requests = []
+        for image in {image.key: image for image in images}.values():
+            exported = (label.xyxy for label in labeller(image.key)[1] if label.score >= self.out.state.threshold)
+            known = cache.traced(image.key).outlines
+            if boxes := tuple(box for box in exported if box not in known):
+                requests.append(Request(image, boxes))
+        self._fill(cache, requests, workers, "Masks")
+
+    def _fill(self, cache: PredictionCache, requests: list[Request], workers: Workers, title: str) -> None:
+        if not requests:
             return
-        with closing(workers.predict(list(missing.values()))) as outcomes:
-            for image, outcome in track(outcomes, "Images", len(missing)):
+        with closing(workers.predict(requests)) as outcomes:
+            for image, outcome in track(outcomes, title, len(requests)):
                 if isinstance(outcome, InputError):
                     self._on_image_error(outcome)
+                elif isinstance(outcome, Traced):
+                    cache.add_traced(image.key, outcome)
                 else:
                     cache.write(image.key, outcome)
                     self.summary.encoded += 1
-        for copy in (image for image in images if image.key not in cache and image != missing[image.key]):
-            self.on_error(InputError(f"{copy.path} has the same bytes as {missing[copy.key].path}, so is left out too"))
 
     def _on_image_error(self, error: InputError) -> None:
         self.first_image_error = self.first_image_error or error
         self.on_error(error)
 
     def export(
-        self, images: list[ImageFile], cache: PredictionCache, publisher: Publisher, whole: bool, trial: bool
+        self,
+        images: list[ImageFile],
+        labeller: Labeller,
+        cache: PredictionCache,
+        publisher: Publisher,
+        whole: bool,
+        trial: bool,
     ) -> None:
         """Label the `images`, and publish the data set and the review page.
 
         They are the `whole` folder or a sample. A `trial` leaves no trace on the main outputs' splits and classes.
         """
         state, given, keys = self.out.state, self.given, {image.key for image in images}
-        corrections = merge_corrections(one for one in given.drawn + self.applied if one.key in keys)
-        sample = statistics_sample(state.sample, images, given.tags, cache)
-        method = self.model.manifest.method
-        labeller = Labeller(cache.read, sample, self.concepts, given.tags, state.rounds, method, corrections)
         classes = {*self.concepts, *chain(*given.tags.values())} or {OBJECT}
-        names = sorted(classes | {one.label for one in chain(*corrections.values()) if one.yes})
+        names = sorted(classes | {one.label for one in chain(*labeller.corrections.values()) if one.yes})
         numbers = number_classes(state, given.examples, names, supervised=bool(state.inputs))
         appearances, splits = {key: cache.appearance(key) for key in keys}, state.splits
         self.corrections = [replace(c, appearance=appearances.get(c.key, c.appearance)) for c in self.corrections]
@@ -242,7 +274,9 @@ class _Run:
             self.summary.boxes = Counter(dict.fromkeys(names, 0))
             for file in track(images, "Labelling"):
                 split, appearance = splits.get(file.key, "train"), appearances[file.key]
-                image = LabelledImage(file.path, file.name, file.key, *labeller(file.key), split, appearance)
+                (size, labels), outlines = labeller(file.key), cache.traced(file.key).outlines if state.masks else {}
+                labels = [replace(label, outline=outlines.get(label.xyxy)) for label in labels]
+                image = LabelledImage(file.path, file.name, file.key, size, labels, split, appearance)
                 self.summary.add(image.above(state.threshold))
                 yield image
 
@@ -256,7 +290,8 @@ class _Run:
             write_page(staged, home, self.out.thumbnails.folder, replay(), names, threshold, self.applied)
             if not trial:
                 state.class_numbers, state.splits = numbers, splits
-                state.labelled, state.finished, state.sample = len(images), whole, sample if whole else state.sample
+                state.labelled, state.finished = len(images), whole
+                state.sample = labeller.sample if whole else state.sample
                 state.user_class_numbers = given.examples.class_numbers or state.user_class_numbers
             aside = publisher.publish(staged, export.sources)
         (home / CONCEPTS).mkdir(exist_ok=True)
@@ -304,7 +339,7 @@ def _spooled(images: Iterable[LabelledImage], folder: Path) -> Iterator[Callable
 def _estimate(cache: PredictionCache, done: list[ImageFile], images: list[ImageFile], publisher: Publisher) -> Estimate:
     """Estimate the job on all `images` from the sample that is `done` and published."""
     left = len({image.key for image in images if image.key not in cache})
-    seconds = fmean(cache.read(image.key).seconds for image in done)
+    seconds = fmean(cache.read(image.key).seconds + cache.traced(image.key).seconds for image in done)
     sizes = {path: (publisher.home / path).lstat().st_size for path in publisher.written if path != PAGE}
     concepts = sum(size for path, size in sizes.items() if path.startswith(CONCEPTS))  # The work folder has a copy.
     growing = sum(sizes.values()) - concepts + sum(cache.size(image.key) for image in done)

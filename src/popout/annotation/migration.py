@@ -34,6 +34,7 @@ def state_from_outputs(out: Path, stored: dict[str, Any] | None) -> JobState:
         state.formats = [format for format, names in OUTPUTS.items() if (out / names[0]).exists()]
         state.inputs = {"examples": ""} if any((out / CONCEPTS).glob("*")) else {}
         state.finished = bool(state.formats)
+        state.model = "fast" if state.formats else "accurate"  # A folder with no outputs is new.
     else:
         state.formats, state.masks = stored.get("formats", []), stored.get("masks", False)
         state.inputs, state.model = stored.get("asked", {}), stored.get("model")

@@ -44,7 +44,7 @@ class OutFolder:
                 on_error(
                     InputError(
                         f"{self.path / STATE_FILES[0]} was damaged, so the job goes on from its concepts and "
-                        "corrections; if it had --tags, --model or --masks, give them again"
+                        "corrections, with --model fast; if it had --tags, another model or --masks, give them again"
                     )
                 )
             return state

@@ -1,18 +1,21 @@
 """The cache of a job's predictions. Each image is stored as it is done, so a job can stop anywhere and go on."""
 
 import hashlib
+import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from popout.annotation.predict import Predicted, PredictionTask
+from popout.annotation.predict import Predicted, PredictionTask, Traced
 from popout.annotation.predictions import Predictions
 from popout.annotation.thumbnails import Thumbnails
 from popout.store.cache import Store
 from popout.structures.saving import write_atomically
 
+OUTLINES = "-outlines"  # It follows an image's key, in the key of that image's outlines.
+
 
 class PredictionCache:
-    """The predictions and thumbnails for one task, by image key.
+    """The predictions, thumbnails and outlines for one task, by image key.
 
     A cluster's workers may differ in their arithmetic, so there is a store for each precision. The cache reads those
     of the given `precisions`, and of any other that it is given predictions in.
@@ -32,7 +35,7 @@ class PredictionCache:
         return list(self._stores)
 
     def __contains__(self, key: str) -> bool:
-        """Whether the image has intact predictions, with outlines if the task needs them, and an intact thumbnail."""
+        """Whether the image has intact predictions and an intact thumbnail."""
         if key not in self._entries:
             self._entries[key] = next(filter(None, (self._check(store, key) for store in self._stores.values())), None)
         return self._entries[key] is not None
@@ -46,8 +49,21 @@ class PredictionCache:
         return self._entry(key)[1]
 
     def size(self, key: str) -> int:
-        """Return the bytes of disk that an image's predictions and thumbnail take."""
-        return sum(file.stat().st_size for file in (self._entry(key)[0].path(key), self._thumbnails.path(key)))
+        """Return the bytes of disk that an image's predictions, outlines and thumbnail take."""
+        store = self._entry(key)[0]
+        files = store.path(key), store.path(key + OUTLINES), self._thumbnails.path(key)
+        return sum(file.stat().st_size for file in files if file.exists())
+
+    def traced(self, key: str) -> Traced:
+        """Return the outlines that have been made so far for an image that is in the cache."""
+        outlines, seconds = json.loads(self._entry(key)[0].read(key + OUTLINES) or "[[], 0]")
+        return Traced({tuple(box): outline for box, outline in outlines}, seconds)
+
+    def add_traced(self, key: str, new: Traced) -> None:
+        """Store more outlines for an image that is in the cache."""
+        old = self.traced(key)
+        stored = [list((old.outlines | new.outlines).items()), old.seconds + new.seconds]
+        self._entry(key)[0].write(key + OUTLINES, json.dumps(stored).encode())
 
     def write(self, key: str, predicted: Predicted) -> None:
         """Store what a worker returned for an image."""
@@ -66,8 +82,7 @@ class PredictionCache:
         if (content := store.read(key)) is None:
             return None
         found = Predictions.from_bytes(content)
-        complete = found.outlines is not None or not self._task.masks
-        return (store, found.appearance) if complete and self._thumbnails.appearance(key) == found.appearance else None
+        return (store, found.appearance) if self._thumbnails.appearance(key) == found.appearance else None
 
     def _entry(self, key: str) -> tuple[Store, str]:
         if key not in self or not (entry := self._entries[key]):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from safetensors.numpy import load, save
 
-from popout.io.exports.export import Label, Outline
+from popout.io.exports.export import Label
 from popout.structures.boxes import area
 
 OBJECT = "object"  # The class of a discovered box.
@@ -22,7 +22,6 @@ class Predictions:
     xyxy: np.ndarray  # (N, 4), in pixels
     scores: np.ndarray  # (N,), from 0 to 1
     descriptions: np.ndarray  # (N, D), from `Model.describe`
-    outlines: list[Outline] | None  # None unless masks were asked for.
     appearance: str = ""  # The hash of the image's thumbnail.
 
     def __len__(self) -> int:
@@ -31,7 +30,7 @@ class Predictions:
     def __getitem__(self, index: np.ndarray | slice | list[int]) -> "Predictions":
         kept = np.arange(len(self))[index]
         arrays = {name: getattr(self, name)[kept] for name in ("labels", "xyxy", "scores", "descriptions")}
-        return replace(self, **arrays, outlines=self.outlines and [self.outlines[i] for i in kept])
+        return replace(self, **arrays)
 
     def shifted(self, logits: np.ndarray) -> "Predictions":
         """Return a copy in which the (N,) `logits` are added to the logits of the scores."""
@@ -40,15 +39,14 @@ class Predictions:
 
     def as_labels(self) -> list[Label]:
         """Return the boxes as labels to export, best first."""
-        outlines = self.outlines or [[]] * len(self)
         return [
-            Label(self.labels[i], tuple(self.xyxy[i].tolist()), float(self.scores[i]), outlines[i])
+            Label(self.labels[i], tuple(self.xyxy[i].tolist()), float(self.scores[i]))
             for i in np.argsort(-self.scores, kind="stable").tolist()
         ]
 
     def to_bytes(self) -> bytes:
         """Serialise as safetensors, with the descriptions in half precision."""
-        text = json.dumps([self.size, self.seconds, self.labels.tolist(), self.outlines, self.appearance]).encode()
+        text = json.dumps([self.size, self.seconds, self.labels.tolist(), self.appearance]).encode()
         arrays = {"xyxy": self.xyxy, "scores": self.scores, "descriptions": self.descriptions.astype(np.float16)}
         return save(arrays | {"text": np.frombuffer(text, np.uint8)})
 
@@ -56,9 +54,9 @@ class Predictions:
     def from_bytes(cls, content: bytes) -> "Predictions":
         """Read what `to_bytes` wrote."""
         arrays = load(content)
-        (width, height), seconds, labels, outlines, appearance = json.loads(arrays["text"].tobytes())
+        (width, height), seconds, labels, appearance = json.loads(arrays["text"].tobytes())
         boxes = np.array(labels, object), arrays["xyxy"], arrays["scores"], arrays["descriptions"].astype(np.float32)
-        return cls((width, height), seconds, *boxes, outlines, appearance)
+        return cls((width, height), seconds, *boxes, appearance)
 
 
 def unit(descriptions: np.ndarray, centre: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ class JobState:
     folder: str | None = None  # Where the images were.
     out: str | None = None  # Where this folder was.
     inputs: dict[str, str] = field(default_factory=dict)  # The absolute path of the "examples" or of the "tags".
-    model: str | None = None  # An absolute path, a name such as "paper", or None for the bundled model.
+    model: str | None = None  # An absolute path, or a name such as "accurate". None also means "fast".
     drawn: list[dict[str, Any]] = field(default_factory=list)  # The examples' boxes on the folder's own images.
     tags: list[dict[str, Any]] = field(default_factory=list)  # The `image`, `key` and `labels` of each tagged image.
 

@@ -25,7 +25,7 @@ class Summary:
     out: Path  # The folder that holds the labels and the review page.
     source: Path | None = None  # The examples or tags.
     images: int = 0  # Images that were labelled.
-    encoded: int = 0  # Images that the model ran on in this run.
+    encoded: int = 0  # Images that the model searched in this run.
     empty: int = 0  # Labelled images with no box.
     untagged: int = 0  # Images that were left out because no tag names them.
     boxes: Counter[str] = field(default_factory=Counter)  # Boxes, by class.

@@ -1,17 +1,17 @@
-"""Running a prediction task on images: in this process, or on a Dask cluster."""
+"""Running a prediction task on requests: in this process, or on a Dask cluster."""
 
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 
-from popout.annotation.image_files import ImageFile
-from popout.annotation.predict import Outcome, PredictionTask, predict_batch
+from popout.annotation.predict import Outcome, PredictionTask, Request, predict_batch
 from popout.backbones.precision import choose_device, choose_precision
 from popout.errors import InputError, ModelError, PopoutError
+from popout.io.model_source import portable_folder
 from popout.model import Model, load
 
 LOCAL_BATCH = {"cpu": 2, "cuda": 32}  # Images, by the type of device.
@@ -27,7 +27,7 @@ class Workers:
     """Where a task runs."""
 
     precisions: list[str]  # Of the workers' arithmetic.
-    predict: Callable[[list[ImageFile]], Generator[Outcome, None, None]]  # It yields the images in any order.
+    predict: Callable[[list[Request]], Generator[Outcome, None, None]]  # It yields the images in any order.
 
 
 def precision_on(device: str) -> str:
@@ -38,10 +38,11 @@ def precision_on(device: str) -> str:
 @contextmanager
 def in_process(task: PredictionTask, folder: Path) -> Iterator[Workers]:
     """Run the task in this process. The model in `folder` is loaded only if there are images to predict."""
+    loaded = cache(lambda: load(folder, task.device))
 
-    def predict(images: list[ImageFile]) -> Generator[Outcome, None, None]:
-        model = load(folder, task.device)
-        for batch in _batches(images, LOCAL_BATCH[model.device.type]):
+    def predict(requests: list[Request]) -> Generator[Outcome, None, None]:
+        model = loaded()
+        for batch in _batches(requests, LOCAL_BATCH[model.device.type]):
             yield from predict_batch(model, task, batch)
 
     yield Workers([precision_on(task.device)], predict)
@@ -59,10 +60,10 @@ def on_cluster(task: PredictionTask, scheduler: str) -> Iterator[Workers]:
     except (OSError, ValueError) as error:
         raise InputError(f"there is no Dask scheduler at {scheduler}: {error}") from None
 
-    def predict(images: list[ImageFile]) -> Generator[Outcome, None, None]:
+    def predict(requests: list[Request]) -> Generator[Outcome, None, None]:
         # The task is shared as a result, not as scattered data, so the scheduler can make it again if its worker dies.
         shared = client.submit(_Sealed(task), pure=False)
-        batches = _batches(images, CLUSTER_BATCH)
+        batches = _batches(requests, CLUSTER_BATCH)
         futures = (client.submit(_on_worker, shared, _Sealed(batch), pure=False) for batch in batches)
         running = distributed.as_completed(list(islice(futures, MAX_PENDING)), loop=client.loop)
         for future in running:
@@ -82,27 +83,27 @@ def on_cluster(task: PredictionTask, scheduler: str) -> Iterator[Workers]:
 class _Sealed:
     """A wrapper for an argument of a Dask task. Dask takes dataclasses apart, but leaves this alone."""
 
-    def __init__(self, value: PredictionTask | list[ImageFile]) -> None:
+    def __init__(self, value: PredictionTask | list[Request]) -> None:
         self.value = value
 
-    def __call__(self) -> PredictionTask | list[ImageFile]:
+    def __call__(self) -> PredictionTask | list[Request]:
         return self.value
 
 
-def _on_worker(task: PredictionTask, images: _Sealed) -> list[Outcome]:
+def _on_worker(task: PredictionTask, requests: _Sealed) -> list[Outcome]:
     with _loading:
         model = _model(task.source, task.device, task.fingerprint)
-    assert isinstance(images.value, list)
-    return predict_batch(model, task, images.value)
+    assert isinstance(requests.value, list)
+    return predict_batch(model, task, requests.value)
 
 
 @lru_cache(1)
-def _model(source: str | None, device: str, fingerprint: str) -> Model:
-    model = load(source, device)
+def _model(source: str, device: str, fingerprint: str) -> Model:
+    model = load(portable_folder(source), device)
     if model.manifest.fingerprint != fingerprint:
-        raise ModelError(f"a worker has another model as {source or 'the bundled one'}; give all machines the same")
+        raise ModelError(f"a worker has another model as {source}; give all machines the same")
     return model
 
 
-def _batches(images: list[ImageFile], size: int) -> Iterator[list[ImageFile]]:
-    return (images[start : start + size] for start in range(0, len(images), size))
+def _batches(requests: list[Request], size: int) -> Iterator[list[Request]]:
+    return (requests[start : start + size] for start in range(0, len(requests), size))

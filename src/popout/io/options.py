@@ -3,10 +3,11 @@
 from numbers import Integral, Real
 
 from popout.errors import InputError
-from popout.io.limits import MAX_TOP
+from popout.io.limits import MAX_CLASSES, MAX_TOP
 
 MAX_ROUNDS = 20
 FORMATS = ("coco", "voc", "yolo")
+MASK_FORMATS = ("coco", "yolo")
 SAMPLINGS = ("nms", "coherent")
 
 
@@ -29,12 +30,18 @@ def check_annotate_options(
         raise InputError("give --examples or --tags, not both")
     if format not in (None, *FORMATS):
         raise InputError(f"format must be {', '.join(FORMATS)}, not {format!r}")
-    if masks and format not in (None, "coco"):
-        raise InputError("only --format coco has a place for masks")
+    if masks and format not in (None, *MASK_FORMATS):
+        raise InputError("only --format coco and --format yolo have a place for masks")
     if rounds is not None and (not isinstance(rounds, Integral) or not 0 <= int(rounds) <= MAX_ROUNDS):
         raise InputError(f"rounds must be a whole number from 0 to {MAX_ROUNDS}, not {rounds!r}")
     if sample is not None and (not isinstance(sample, Integral) or int(sample) < 1):
         raise InputError(f"sample must be a whole number of images, 1 or more, not {sample!r}")
+
+
+def check_class_count(count: int) -> None:
+    """Raise `InputError` if more classes are given than can compete in one search."""
+    if count > MAX_CLASSES:
+        raise InputError(f"there are {count} classes, and popout takes up to {MAX_CLASSES} at once; split them up")
 
 
 def parse_box(text: str, name: str) -> tuple[float, float, float, float]:

@@ -39,13 +39,16 @@ def write_coco(export: Export) -> None:
 def _shape(label: Label, masks: bool) -> dict[str, Any]:
     """Return an annotation's geometry and score. A box with no outline is its own polygon."""
     x0, y0, x1, y1 = (round(value, 2) for value in label.xyxy)
-    outline = (label.outline if masks else None) or [x0, y0, x1, y0, x1, y1, x0, y1]
-    xs, ys = outline[::2], outline[1::2]
-    area = abs(sum(xs[i - 1] * ys[i] - xs[i] * ys[i - 1] for i in range(len(xs)))) / 2
+    polygons = label.polygons(masks)
     return {
         "bbox": [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)],
-        "area": round(area, 2),
+        "area": round(sum(map(_area, polygons)), 2),
         "iscrowd": 0,
         "score": round(label.score, 4),
-        **({"segmentation": [outline]} if masks else {}),  # CVAT and Label Studio fail on an empty one.
+        **({"segmentation": polygons} if masks else {}),  # CVAT and Label Studio fail on an empty one.
     }
+
+
+def _area(polygon: list[float]) -> float:
+    xs, ys = polygon[::2], polygon[1::2]
+    return abs(sum(xs[i - 1] * ys[i] - xs[i] * ys[i - 1] for i in range(len(xs)))) / 2

@@ -14,7 +14,7 @@ from popout.io.terminal import printable
 
 LONGEST_STEM = 200  # In bytes.
 
-Outline = list[float]  # A polygon in pixels, as x0, y0, x1, y1 and so on.
+Outline = list[list[float]]  # A polygon for each part of a mask, in pixels, as x0, y0, x1, y1 and so on.
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,11 @@ class Label:
     score: float
     outline: Outline | None = None
     confirmed: bool = False  # The user drew or confirmed it.
+
+    def polygons(self, masks: bool) -> Outline:
+        """Return the outline if `masks` are wanted and there is one, and otherwise the box as a polygon."""
+        x0, y0, x1, y1 = (round(value, 2) for value in self.xyxy)
+        return (self.outline if masks else None) or [[x0, y0, x1, y0, x1, y1, x0, y1]]
 
 
 @dataclass(frozen=True)

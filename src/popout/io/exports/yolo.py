@@ -1,20 +1,24 @@
 """Writing labels in the YOLO format."""
 
+import numpy as np
 import yaml
 
-from popout.io.exports.export import Export
+from popout.io.exports.export import Export, Label
+from popout.structures.polygons import bridged
 from popout.structures.saving import write_atomically
 
 
 def write_yolo(export: Export) -> None:
-    """Write `images/`, `labels/` and `data.yaml`. A row is a class index and a centre and size in 0..1 units."""
+    """Write `images/`, `labels/` and `data.yaml`.
+
+    A row is a class index, and then a box's centre and size or, with masks, a polygon's points, in 0..1 units.
+    """
     numbers, splits = export.class_numbers["yolo"], set()
     for image, stem in export.with_stems():
         export.add_image(image, f"images/{image.split}/{stem}")
-        (width, height), lines = image.size, []
+        lines = []
         for label in image.labels:
-            x0, y0, x1, y1 = label.xyxy
-            shares = ((x0 + x1) / 2 / width, (y0 + y1) / 2 / height, (x1 - x0) / width, (y1 - y0) / height)
+            shares = (_points(label, export.masks) / image.size).clip(0, 1).ravel()
             lines.append(f"{numbers[label.name]} {' '.join(f'{share:.6f}' for share in shares)}\n")
         write_atomically(export.folder / "labels" / image.split / f"{stem}.txt", "".join(lines).encode())
         splits.add(image.split)
@@ -25,3 +29,11 @@ def write_yolo(export: Export) -> None:
     write_atomically(
         export.folder / "data.yaml", yaml.safe_dump(data, sort_keys=False, allow_unicode=True, encoding="utf-8")
     )
+
+
+def _points(label: Label, masks: bool) -> np.ndarray:
+    """Return a row's values as (K, 2), in pixels."""
+    if masks:
+        return bridged([np.reshape(polygon, (-1, 2)) for polygon in label.polygons(masks)])
+    start, end = np.reshape(label.xyxy, (2, 2))
+    return np.array([(start + end) / 2, end - start])
