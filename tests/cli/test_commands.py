@@ -1,3 +1,4 @@
+import csv
 import errno
 import io
 import json
@@ -5,6 +6,7 @@ import os
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.metadata import version
 from types import SimpleNamespace
 
@@ -14,6 +16,7 @@ import typer
 from popout import PopoutError
 from popout.cli import COMMANDS, app, main
 from popout.cli.serve import serve
+from popout.io.manifest import Manifest
 
 
 @pytest.fixture
@@ -53,6 +56,48 @@ def test_a_saved_concept_stands_in_for_its_exemplars(popout, photos):
     assert popout("find", "in", "--concept", "cat.concept") == popout("find", "in", *like)
 
 
+def test_detect_equals_the_library_from_examples_and_from_concepts(popout, model, park, photos, cat, tmp_path):
+    cup = model.concept([photos["coffee"].crop((168, 16, 412, 300))], name="cup")
+    for concept in (cat, cup):
+        (tmp_path / "crops" / concept.name).mkdir(parents=True)
+        concept.like[0].crop.rgb.save(f"crops/{concept.name}/1.png")
+    cat.save(tmp_path / "other.concept")
+    replace(cup, name=None).save(tmp_path / "cup.concept")
+    expected = {"image": "in/park.png", **model.detect(park, [cat, cup], 0.1).to_dict()}
+    assert {box["label"] for box in expected["boxes"]} == {"cat", "cup"}
+    for given in ("--examples crops", "--concept other.concept cup.concept"):
+        status, out, _ = popout("detect", "in", *given.split(), "--json", "--threshold", "0.1", "--device", "cpu")
+        assert (status, json.loads(out)) == (0, expected)
+    (tmp_path / "crops/cat/broken.png").write_text("junk")
+    status, out, errors = popout("detect", "in", "--examples", "crops", "--threshold", "0.1", "--out", "pictures")
+    assert status == 1 and "broken.png" in errors and ") cat" in out and len(list(tmp_path.glob("pictures/*"))) == 1
+
+
+def test_csv_has_a_row_for_each_box_and_no_formula(popout, park, cat, tmp_path):
+    park.save("@a;=1.png")
+    replace(cat, name=' =HYPERLINK("x",\n"é")').save(tmp_path / "cat.concept")
+    command = ["detect", "@a;=1.png", "--concept", "cat.concept", "--threshold", "0.02"]
+    boxes, out = json.loads(popout(*command, "--json")[1])["boxes"], popout(*command, "--csv")[1]
+    header, *rows = out.splitlines()
+    assert header == "image,label,score,xmin,ymin,xmax,ymax" and boxes
+    expected = [["'@a;=1.png", '\' =HYPERLINK("x",\\n"é")', box["score"], *box["xyxy"]] for box in boxes]
+    assert list(csv.reader(rows, quoting=csv.QUOTE_NONNUMERIC)) == expected
+
+
+def test_an_image_that_needs_too_many_tiles_is_skipped(popout, park, monkeypatch):
+    park.resize((96, 72)).save("in/small.png")
+    park.resize((2048, 1536)).save("large.png")
+    monkeypatch.setattr("popout.inference.top_down.view_plan.MAX_TILES", 1)
+    status, out, errors = popout("find", "large.png", "in/small.png", "--like", "large.png@1200,800,1260,860", "--json")
+    assert status == 1 and "large.png would take" in errors and json.loads(out)["image"] == "in/small.png"
+
+
+def test_index_keeps_the_segmenter_of_accurate(popout, tmp_path):
+    assert popout("index", "cat.png", "--out", "mine", "--model", "accurate")[0] == 0
+    assert Manifest.read(tmp_path / "mine").config(tmp_path / "mine").segmenter.enabled
+    assert not any(b"popout-model-" in file.read_bytes() for file in tmp_path.glob("mine/**/*") if file.is_file())
+
+
 def test_a_folder_as_users_have_it(popout, park, tmp_path):
     odd = "[red]é <a> & \"b\" @ 'c'\x1b.JPG"
     names = ["in/a.jpg", "in/a.png", "in/sub/a.jpg", f"in/{odd}", os.fsdecode(b"in/latin\xe9.jpg")]
@@ -86,6 +131,14 @@ def test_a_folder_as_users_have_it(popout, park, tmp_path):
         ("discover in --model models:/x@champion", "no mlflow.db"),
         ("concept cat.png --like cat.png", ".concept"),
         ("find in --concept a.concept --concept=b.concept", "--concept takes one value, but is given 2 times"),
+        ("detect in", "either --examples PATH or --concept FILE"),
+        ("detect in --examples in --concept a.concept", "either --examples PATH or --concept FILE"),
+        ("detect in --examples empty", "no usable examples"),
+        ("detect in --examples in --json --csv", "not both"),
+        ("detect --concept a.concept b.concept", "name an image"),
+        ("detect in --concept missing.concept", "missing.concept"),
+        pytest.param("detect in --concept" + " a.concept" * 101, "101 classes", id="too many classes"),
+        ("annotate in --out out --format voc --masks", "place for masks"),
         ("serve --concepts empty", "no .concept files"),
     ],
 )
@@ -149,4 +202,19 @@ def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "popout", "--help"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.split("|")[-1].strip() for line in lines}
-    assert "typer" in imported and not imported & {"numpy", "torch", "PIL", "joblib", "aiohttp", "mlflow"}
+    assert "typer" in imported and not imported & {
+        "numpy",
+        "torch",
+        "PIL",
+        "joblib",
+        "aiohttp",
+        "mlflow",
+        "transformers",
+    }
+
+
+def test_the_fast_model_never_imports_transformers(popout):
+    assert popout("concept", "cat.concept", "--like", "cat.png")[0] == 0
+    script = "import sys; sys.modules['transformers'] = None; import popout.cli; popout.cli.main()"
+    command = [sys.executable, "-c", script, "detect", "in", "--concept", "cat.concept", "--out", "pictures", "--csv"]
+    assert subprocess.check_output(command, text=True).startswith("image,label")

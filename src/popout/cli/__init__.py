@@ -12,8 +12,8 @@ from popout.errors import PopoutError
 from popout.io.terminal import print_error
 
 COMMANDS = (
-    *(predict.find, predict.identify, predict.discover, annotate.annotate, index.index, concept.concept),
-    *(serve.serve, serve.swap, rollback.rollback),
+    *(predict.find, predict.detect, predict.identify, predict.discover, annotate.annotate, index.index),
+    *(concept.concept, serve.serve, serve.swap, rollback.rollback),
 )
 
 app = Typer(

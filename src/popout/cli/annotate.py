@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from popout.cli.options import Device, Source
+from popout.cli.options import MODEL_HELP, Device, ExamplesPath
 from popout.io.options import check_annotate_options
 from popout.io.terminal import print_error
 
@@ -14,19 +14,17 @@ from popout.io.terminal import print_error
 def annotate(
     folder: Annotated[Path, Argument(metavar="FOLDER", help="The images to label.", show_default=False)],
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the data set, the review page and the cache.")],
-    examples: Annotated[
-        Path | None, Option(metavar="PATH", help="A folder of crops for each class, or a labelling tool's boxes.")
-    ] = None,
+    examples: ExamplesPath = None,
     tags: Annotated[Path | None, Option(metavar="FILE", help="A CSV with the columns image and label.")] = None,
     review: Annotated[Path | None, Option(metavar="FILE", help="Corrections saved from review.html.")] = None,
     format: Annotated[str | None, Option(help="coco (at first), voc or yolo.")] = None,
     threshold: Annotated[float | None, Option(help="The lowest score of an exported box; at first 0.5.")] = None,
-    masks: Annotated[bool | None, Option(help="Add each object's outline to the COCO file.")] = None,
+    masks: Annotated[bool | None, Option(help="Export each object's mask, in COCO and YOLO.")] = None,
     links: Annotated[bool | None, Option(help="Link to your images in place of copying them.")] = None,
     rounds: Annotated[int | None, Option(help="Rounds of training on --tags; at first 3.")] = None,
     sample: Annotated[int | None, Option(metavar="N", help="Try N random images, and estimate the whole job.")] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster to run on.")] = None,
-    source: Source = None,
+    source: Annotated[str | None, Option("--model", metavar="MODEL", help=f"{MODEL_HELP} At first accurate.")] = None,
     device: Device = "auto",
 ) -> None:
     """Label a folder for training a detector: from examples, from tags or from nothing.

@@ -1,5 +1,6 @@
-"""The `concept` command, and reading a concept from any command's options."""
+"""The `concept` command, and reading concepts from any command's options."""
 
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from popout.cli.options import Like, Unlike
-from popout.errors import InputError
-from popout.io.options import parse_box
+from popout.errors import InputError, OnError
+from popout.io.options import check_class_count, parse_box
 
 if TYPE_CHECKING:
     from popout.io.exemplars import ExemplarLike
@@ -41,6 +42,27 @@ def concept_from_options(like: list[str] | None, unlike: list[str] | None, saved
     if not saved and not like:
         raise InputError("say what to look for, with --like IMAGE")
     return Concept.load(saved) if saved else read_concept(map(_exemplar, like or []), map(_exemplar, unlike or []))
+
+
+def concepts_from_options(
+    examples: Path | None, saved: list[Path], images: list[Path], on_error: OnError
+) -> list["Concept"]:
+    """Return a named concept for each class in `--examples`, or for each file that `--concept` names.
+
+    Labels that come without their images are matched with `images`. An unusable example goes to `on_error`.
+    """
+    from popout.annotation.examples import read_examples
+    from popout.structures.concept import Concept
+
+    if bool(examples) == bool(saved):
+        raise InputError("say what to look for, with either --examples PATH or --concept FILE")
+    if examples:
+        with tempfile.TemporaryDirectory() as scratch:
+            concepts = read_examples(examples, [image.absolute() for image in images], on_error, Path(scratch)).concepts
+        check_class_count(len(concepts))
+        return list(concepts.values())
+    check_class_count(len(saved))
+    return [replace(concept := Concept.load(file), name=concept.name or file.stem) for file in saved]
 
 
 def _exemplar(text: str) -> "ExemplarLike":

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from popout.cli.report import Report
-from popout.errors import InputError
+from popout.errors import InputError, TooLargeError
 from popout.io.folders import picture_paths
 from popout.io.progress import track
 from popout.io.terminal import print_error
@@ -22,6 +22,7 @@ def run(
     out: Path | None,
     as_json: bool,
     crops: bool = False,
+    as_csv: bool = False,
 ) -> int:
     """Print the result of `predict` for each image, and draw it under `out` if that is given.
 
@@ -31,13 +32,18 @@ def run(
     if out:
         out.mkdir(parents=True, exist_ok=True)
     pictures = picture_paths(images, out) if out else None
-    report, failed = Report([str(image) for image in images], as_json), 0
+    report, failed = Report([str(image) for image in images], as_json, as_csv), 0
     for i, scene in enumerate(track(model.encode_many(images, crops), "Images", len(images))):
         if isinstance(scene, InputError):
             print_error(scene)
             failed += 1
             continue
-        result = predict(scene)
+        try:
+            result = predict(scene)
+        except TooLargeError as error:
+            print_error(error)
+            failed += 1
+            continue
         fields = result.to_dict() if isinstance(result, Result) else scored(scene.raster, result)
         report.add({"image": str(images[i]), **fields})
         if pictures:

@@ -1,4 +1,4 @@
-"""The commands that run a model on images: `find`, `identify` and `discover`."""
+"""The commands that run a model on images: `find`, `detect`, `identify` and `discover`."""
 
 import gc
 from pathlib import Path
@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from popout.cli.concept import concept_from_options
-from popout.cli.options import Device, Like, Source, Unlike
+from popout.cli.concept import concept_from_options, concepts_from_options
+from popout.cli.options import Device, ExamplesPath, Like, Source, Unlike
+from popout.errors import InputError
 from popout.io.folders import list_images
 from popout.io.options import check_options
+from popout.io.terminal import print_error
 
 if TYPE_CHECKING:
     from popout.model import Model
@@ -46,6 +48,49 @@ def find(
     from popout.cli.folder_job import run
 
     raise typer.Exit(run(model, images, lambda scene: model.find(scene, concept, threshold), out, as_json))
+
+
+def detect(
+    inputs: Inputs,
+    examples: ExamplesPath = None,
+    saved: Annotated[
+        list[Path] | None, Option("--concept", metavar="FILE...", help="A saved concept for each class.")
+    ] = None,
+    threshold: Threshold = 0.5,
+    out: Out = None,
+    as_json: Json = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print a row of CSV for each box, and no table.")] = False,
+    source: Source = None,
+    device: Device = "auto",
+) -> None:
+    """Find several classes at once. They compete, so that each object gets one class.
+
+    \b
+    Examples:
+      popout detect shelves/ --examples products/ --csv
+      popout detect shelf.jpg --concept cola.concept fanta.concept --model accurate --out pictures/
+    """
+    check_options(threshold)
+    if as_json and as_csv:
+        raise InputError("give --json or --csv, not both")
+    from popout.structures.concept import SUFFIX
+
+    # The parser takes one file after `--concept`, and leaves any further ones among the inputs.
+    further = [path for path in inputs if saved and path.suffix == SUFFIX]
+    if further == inputs:
+        raise InputError("name an image or a folder to search, besides the concepts")
+    images, errors = list_images(path for path in inputs if path not in further), []
+
+    def report(error: InputError) -> None:
+        print_error(error)
+        errors.append(error)
+
+    concepts = concepts_from_options(examples, [*(saved or []), *further], images, report)
+    model = _load(source, device)
+    from popout.cli.folder_job import run
+
+    status = run(model, images, lambda scene: model.detect(scene, concepts, threshold), out, as_json, as_csv=as_csv)
+    raise typer.Exit(max(status, int(bool(errors))))
 
 
 def identify(
