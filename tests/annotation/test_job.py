@@ -134,9 +134,8 @@ def test_nothing_of_the_users_is_overwritten_or_read_as_input(job, tmp_path):
 
 
 def test_corrections_are_kept_through_later_runs(job, world, boxes, tmp_path):
-    (first, (label, *box, _)), (second, (other, *wrong, _)) = [(n, r[0]) for n, r in boxes(tmp_path / "out").items()][
-        :2
-    ]
+    best = [(name, rows[0]) for name, rows in boxes(tmp_path / "out").items() if rows]
+    (first, (label, *box, _)), (second, (other, *wrong, _)) = best[:2]
     corrections = [
         Correction(first, world.truth[first].key, label, tuple(box), False),
         Correction(second, world.truth[second].key, other, tuple(wrong), False),
