@@ -19,6 +19,7 @@ class RankingAccumulator:
     scores: list[float] = field(default_factory=list)
     right: list[bool] = field(default_factory=list)
     possible: int = 0
+    min_iou: float = HIT  # A box is right if its IoU with a true box is above this.
 
     def add(self, score: float, right: bool, possible: bool) -> None:
         """Add one prediction. `possible` says whether there was something to find."""
@@ -34,7 +35,7 @@ class RankingAccumulator:
         self.possible += int(np.count_nonzero(~difficult))
         unclaimed = set(range(len(true)))
         for overlaps, score in zip(iou(boxes.xyxy, true), boxes.scores.tolist(), strict=True):
-            if not (overlaps > HIT).any():
+            if not (overlaps > self.min_iou).any():
                 self.add(score, False, False)
             elif not difficult[nearest := int(overlaps.argmax())]:
                 self.add(score, nearest in unclaimed, False)
