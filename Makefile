@@ -41,8 +41,8 @@ ui: install  ## MLflow, on loopback
 	MLFLOW_ENABLE_AI_GATEWAY=false MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui --workers 1 \
 		--host 127.0.0.1 --port $(PORT) --backend-store-uri sqlite:///mlflow.db
 
-bundle: install  ## train the bundled model: make bundle DATA=VOCdevkit/VOC2007
-	$(BIN)/python -m pipelines.bundle "$(DATA)" $(BENCHMARKS)
+bundle: install  ## train the bundled model: make bundle DATA=VOCdevkit/VOC2007 DOMAINS=FOLDER
+	$(BIN)/python -m pipelines.bundle "$(DATA)" "$(DOMAINS)" $(BENCHMARKS)
 
 benchmark: install  ## time popout and its peers on a folder of photographs: make benchmark DATA=FOLDER [DEVICE=cuda]
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmark]"

@@ -148,6 +148,18 @@ stages:
     ]
     outs: [data/background]
 
+  train_regions:
+    desc: Train the heads that propose, rank and outline regions, if further domains are given
+    cmd: ${run}.train_regions
+    params: [method, seed, train_regions]
+    deps: [
+      data/dataset.json, "${train_regions.domains}", data/background, data/start/config.json,
+      pipelines/train_regions.py, pipelines/domains.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
+      src/popout/store, src/popout/inference, src/popout/data, src/popout/training,
+    ]
+    outs: [data/regions]
+
   # The `paper` method
 
   paper_index:
@@ -180,7 +192,8 @@ stages:
     cmd: ${run}.assemble
     params: [method, paper]
     deps: [
-      data/index, data/discovery, data/background, data/paper_corpus, data/networks, data/start/config.json,
+      data/index, data/discovery, data/background, data/regions, data/paper_corpus, data/networks,
+      data/start/config.json, src/popout/bundled/regions.safetensors,
       pipelines/assemble.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/store,
     ]
@@ -205,7 +218,7 @@ stages:
     params: [method, start, evaluate]
     deps: [
       data/dataset.json, data/model, data/baseline.json, "${evaluate.benchmarks}", data/discovery, data/association,
-      data/background, data/networks,
+      data/background, data/regions, data/networks,
       pipelines/evaluate.py, pipelines/measuring.py, pipelines/settings.py, pipelines/stage.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
       src/popout/store, src/popout/inference, src/popout/papers, src/popout/model.py, src/popout/data,

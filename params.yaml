@@ -49,6 +49,25 @@ train_background:
   box_epochs: 8  # for the box head, which is trained first
   learning_rate: 0.0003
 
+train_regions:
+  domains: data/domains  # one labelled data set in each subfolder; with none, the model takes the bundled region heads
+  schedule:
+    box_views: 2700  # for the proposer and the box refiner
+    box_round: 32    # views in a row that share a domain and its exemplars
+    box_steps: 9000
+    box_rate: 0.004
+    ranker_views: 1300
+    ranker_round: 12
+    ranker_steps: 3000
+    ranker_rate: 0.003
+    positive_weight: 2  # of a right box against a wrong one; more raises the scores
+    snapper_views: 400  # of the ranker's views, for the network that moves boxes to SAM's masks
+    snapper_steps: 600
+    snapper_rate: 0.005
+    mask_images: 560  # that SAM segments, to teach the mask head
+    mask_steps: 6000
+    mask_rate: 0.006
+
 paper_train:
   preset: short       # or published, which took the authors a week on a GPU
   comparisons: false  # true also trains the other networks of He et al.'s Table 1

@@ -6,7 +6,7 @@ from pipelines.encoding import start_config
 from pipelines.settings import Settings
 from pipelines.stage import DATA, WEIGHTS, output, run
 from popout.config import DINOV2, ModelConfig
-from popout.io.manifest import BOTTOM_UP_FILE, TOP_DOWN_FILE, Manifest
+from popout.io.manifest import BOTTOM_UP_FILE, BUNDLED, REGIONS_FILE, TOP_DOWN_FILE, Manifest
 
 
 def main(settings: Settings) -> None:
@@ -15,6 +15,9 @@ def main(settings: Settings) -> None:
     parts = {file.name: file for file in (DATA / ("paper_corpus" if paper else "index/corpus")).iterdir()}
     parts[TOP_DOWN_FILE] = DATA / "networks/unified_4.safetensors" if paper else DATA / "background" / WEIGHTS
     parts[BOTTOM_UP_FILE] = DATA / "discovery" / WEIGHTS
+    if not paper:
+        trained = DATA / "regions" / WEIGHTS
+        parts[REGIONS_FILE] = trained if trained.exists() else BUNDLED / REGIONS_FILE
     with output("model") as out:
         for name, file in parts.items():
             if file.exists():  # without labels there is no top-down half

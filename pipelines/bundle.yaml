@@ -6,4 +6,11 @@ index: {sample: 2500}
 self_train: {epochs: 2, learning_rate: 0.003}
 train_association: {epochs: 8, learning_rate: 0.005}
 train_background: {epochs: 4, box_epochs: 10, learning_rate: 0.0035}
+train_regions:
+  schedule: {
+    box_views: 2700, box_round: 32, box_steps: 9000, box_rate: 0.004,
+    ranker_views: 1300, ranker_round: 12, ranker_steps: 3000, ranker_rate: 0.003, positive_weight: 2,
+    snapper_views: 400, snapper_steps: 600, snapper_rate: 0.005,
+    mask_images: 560, mask_steps: 6000, mask_rate: 0.006,
+  }
 evaluate: {synonyms: [airplane, couch, dining table, motorcycle, potted plant, tv]}  # COCO's names for VOC's classes

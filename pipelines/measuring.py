@@ -34,7 +34,7 @@ def measure(model: Model, dataset: Dataset, settings: Settings, pretrained: list
 
 def loss_curves(settings: Settings) -> Curves:
     """Return the loss curves of the method's training stages."""
-    curves = Curves()
-    for folder in ("networks",) if settings.method == "paper" else ("discovery", "association", "background"):
+    curves, paper = Curves(), settings.method == "paper"
+    for folder in ("networks",) if paper else ("discovery", "association", "background", "regions"):
         curves |= json.loads((DATA / folder / CURVES).read_bytes())
     return curves

@@ -21,6 +21,7 @@ from popout.config import PaperConfig
 from popout.errors import InputError
 from popout.io.labels.detection import FORMATS
 from popout.training.he.schedule import Schedule
+from popout.training.regions.schedule import RegionSchedule
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -107,6 +108,13 @@ class TrainingWithBoxes(Training):
     box_epochs: NonNegativeFloat
 
 
+class TrainRegions(Section):
+    """Which further data sets the region heads learn from, and how."""
+
+    domains: Path
+    schedule: RegionSchedule
+
+
 class PaperTrain(Section):
     """How He et al.'s networks are trained."""
 
@@ -169,6 +177,7 @@ class Settings(Section):
     self_train: Training
     train_association: Training
     train_background: TrainingWithBoxes
+    train_regions: TrainRegions
     paper_train: PaperTrain
     paper: Paper
     evaluate: Evaluate

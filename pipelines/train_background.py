@@ -1,4 +1,4 @@
-"""Train the box head, and then the detector and the refiner on whole scenes. This is He et al.'s stage 2."""
+"""Train the box head, and then the detector on whole scenes. This is He et al.'s stage 2."""
 
 from pathlib import Path
 

@@ -17,7 +17,7 @@ COPIED = ("src", "pipelines", "dvc.yaml", ".dvcignore", "MLproject")
 
 def prepare(workspace: Path, changes: dict[str, Any]) -> None:
     """Copy the pipeline to `workspace`, with `changes` to its parameters. Earlier outputs stay, for DVC to reuse."""
-    for folder in (".dvc", "data/corpus", "data/benchmarks"):
+    for folder in (".dvc", "data/corpus", "data/domains", "data/benchmarks"):
         (workspace / folder).mkdir(parents=True, exist_ok=True)
     for name in COPIED:
         if (CHECKOUT / name).is_dir():

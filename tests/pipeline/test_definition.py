@@ -45,6 +45,9 @@ def test_no_label_trained_part_feeds_discovery():
         ("words: 64", "wrods: 64", "paper.wrods"),
         ("salient: 0.75", "salient: 7", "paper.*salient and overlap"),
         ("side: 32", "side: 2", "paper_train.short.*side must be"),
+        ("box_steps: 9000", "box_steps: 0", "train_regions.schedule.*box_steps must be"),
+        ("snapper_views: 400", "snapper_views: 4000", "more than ranker_views"),
+        ("mask_rate:", "mask_rat:", "train_regions.schedule.mask_rat"),
         ("seed: 0", "seed: [", "YAML"),
     ],
 )

@@ -16,7 +16,7 @@ from mlflow import MlflowClient
 import popout
 from pipelines.workspace import CHECKOUT, environment, prepare
 from popout.data.sample import write_sample
-from popout.io.manifest import Manifest
+from popout.io.manifest import BUNDLED, REGIONS_FILE, Manifest
 from popout.serving.archives import unpack_model
 from popout.serving.launcher import serving
 from popout.training.bottom_up.adapt import adapt
@@ -45,6 +45,7 @@ def as_checkout(workspace, changes):
         ".dvc/.gitignore",
         ".gitignore",
         "data/corpus/.gitignore",
+        "data/domains/.gitignore",
         "data/benchmarks/.gitignore",
     ):
         shutil.copy(CHECKOUT / name, workspace / name)
@@ -112,6 +113,7 @@ def test_one_run_holds_parameters_curves_metrics_and_pictures(workspace):
 
 def test_what_was_built_is_what_is_registered_and_packed(workspace):
     built = Manifest.read(workspace / "data/model")
+    assert built.files[REGIONS_FILE] == Manifest.read(BUNDLED).files[REGIONS_FILE]
     assert packed(workspace) == (["identify", "localise", "proposals", "saliency"], built)
     script = f"""
 import json, mlflow, popout
@@ -166,7 +168,7 @@ def test_a_worse_experiment_reruns_only_what_follows_and_stays_challenger(worksp
     shutil.rmtree(workspace / "data/benchmarks/again")
     commit(workspace)
     ran = stages_run(workspace, "exp", "run", "--set-param", "train_background.learning_rate=0.1")
-    assert ran == ["train_background", "assemble", "evaluate", "register"]
+    assert ran == ["train_background", "train_regions", "assemble", "evaluate", "register"]
     assert aliases(workspace) == {"champion": 1, "challenger": 2}
     assert Manifest.read(workspace / "data/champion") == champion != Manifest.read(workspace / "data/model")
     changes = json.loads(run(workspace, "dvc", "metrics", "diff", "--json"))["metrics/model.json"]
