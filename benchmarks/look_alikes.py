@@ -37,7 +37,7 @@ def main(pool: Path, searched: Path) -> None:
         for status, (like, unlike), (ours, other), i in product(
             ("seen", "unseen"), COUNTS, (pair, pair[::-1]), range(SETS)
         ):
-            searcher.association.base_classes.hide(status == "unseen")
+            searcher.heads.association.base_classes.hide(status == "unseen")
             chosen = replace(sets[ours][i], like=sets[ours][i].like[:like], unlike=sets[other][i].like[:unlike])
             concept = chosen.concept(model)
             found = {shown: [model.find(one, concept, 1).score >= 0.5 for one in scenes[shown]] for shown in pair}

@@ -46,7 +46,12 @@ def against_owlvit(setup: Setup) -> Iterator[Row]:
 
     images, like, device = setup.images, setup.scratch / "like.png", setup.device
     setup.concepts[0].like[0].crop.rgb.save(like)
-    peers = {f"{d} {a}": OwlVit(like, d, a, device) for d in _dtypes(setup) for a in ("sdpa", "eager")}
+
+    def search(peer: OwlVit) -> Work:
+        concept = peer.concept([(like, None)])
+        return lambda image: peer.match(image, [concept])
+
+    peers = {f"{d} {a}": search(OwlVit(d, a, device)) for d in _dtypes(setup) for a in ("sdpa", "eager")}
     best = _fastest(peers, images)
     ours, theirs = in_turns([setup.find, peers[best]], images)
     yield "`find`", ours, f"OWL-ViT B/32, {best}", theirs
