@@ -1,9 +1,11 @@
 import os
 
+import numpy as np
 import pytest
 from hypothesis import settings
 from PIL import Image
-from skimage import data
+from scipy import ndimage
+from skimage import data, filters, measure, segmentation
 
 import popout
 
@@ -26,6 +28,11 @@ def model():
 
 
 @pytest.fixture(scope="session")
+def accurate():
+    return popout.load("accurate", "cpu")
+
+
+@pytest.fixture(scope="session")
 def photos():
     names = ("chelsea", "coffee", "coins", "astronaut", "grass", "gravel", "brick", "rocket")
     return {name: Image.fromarray(getattr(data, name)()).convert("RGB") for name in names}
@@ -43,3 +50,14 @@ def park(photos):
     image.paste(photos["chelsea"].resize((180, 120)), (300, 200))
     image.paste(photos["coffee"].crop((168, 16, 412, 300)).resize((130, 150)), (40, 40))
     return image
+
+
+@pytest.fixture(scope="session")
+def coins():
+    """The boxes (24, 4) and the masks (24, H, W) of scikit-image's coins, by a watershed."""
+    grey = data.coins()
+    flooded = segmentation.watershed(filters.sobel(grey), (grey < 30) + 2 * (grey > 150))
+    numbers = measure.label(ndimage.binary_fill_holes(flooded == 2))
+    regions = [region for region in measure.regionprops(numbers) if region.area > 500]
+    assert len(regions) == 24
+    return np.array([r.bbox for r in regions])[:, [1, 0, 3, 2]], np.array([numbers == r.label for r in regions])

@@ -1,3 +1,4 @@
+import gc
 import json
 import pickle
 import shutil
@@ -10,7 +11,9 @@ import pytest
 from PIL import Image
 
 import popout
-from popout.io.manifest import BUNDLED
+from popout.config import ModelConfig
+from popout.io.manifest import BUNDLED, TOP_DOWN_FILE, Manifest
+from popout.papers.he.networks import Layout, Network
 from popout.structures.boxes import iou
 from popout.training.bottom_up.adapt import adapt
 
@@ -141,7 +144,7 @@ def test_concepts_asked_together_get_their_own_answers(model, park, photos, cat)
 def test_a_description_depends_on_its_box_alone(model, park):
     boxes = np.array([[40, 40, 170, 190], [330, 230, 342, 242], [60, 60, 72, 72]], np.float32)
     expected, scene = model.describe(park, boxes), model.encode(park)
-    model.find(scene, model.concept([(park, (60, 60, 100, 100))])), model.discover(scene)
+    model.find(scene, model.concept([(park, (60, 60, 90, 90))])), model.discover(scene)
     assert len(scene._features) > 1  # The search has zoomed in.
     for number in (2, 1, 0):
         assert np.allclose(model.describe(scene, boxes[number, None]), expected[number], atol=1e-4)
@@ -160,12 +163,21 @@ def test_encode_many_keeps_order_and_errors(model, photos):
     assert isinstance(scenes[1], popout.InputError)
 
 
-def test_a_result_does_not_keep_its_scene_alive(model, park, cat):
+def test_a_scene_is_freed_with_its_last_result(model, park, cat):
     scene = model.encode(park)
     results, watched = [model.find(scene, cat), model.discover(scene)], weakref.ref(scene)
-    del scene
-    assert watched() is None
-    assert all(np.array_equal(pickle.loads(pickle.dumps(found)).saliency, found.saliency) for found in results)
+    gc.disable()  # A cycle would hold the features of many images until the collector happens to run.
+    try:
+        del scene, results
+        assert watched() is None
+    finally:
+        gc.enable()
+
+
+def test_a_result_can_be_sent_to_another_process(model, park, cat):
+    for found in (model.find(park, cat), model.discover(park)):
+        copy = pickle.loads(pickle.dumps(found))
+        assert np.array_equal(copy.saliency, found.saliency) and copy.to_dict() == found.to_dict()
 
 
 def test_results_draw_themselves_in_a_notebook(model, park, cat):
@@ -178,6 +190,19 @@ def test_results_draw_themselves_in_a_notebook(model, park, cat):
 def test_bad_options_are_named(model, park, options):
     with pytest.raises(popout.InputError, match=next(iter(options))):
         model.discover(park, **options)
+
+
+def test_a_paper_model_refuses_detect_and_masks(photos, cat, tmp_path):
+    Network(Layout("unified", 4, 16, 1)).save(tmp_path / TOP_DOWN_FILE)
+    Manifest.seal(tmp_path, "paper", None, ModelConfig())
+    paper, image = popout.load(tmp_path, "cpu"), photos["coffee"].resize((90, 60))
+    with pytest.raises(popout.ModelError, match="can't detect several classes"):
+        paper.detect(image, [cat])
+    with pytest.raises(popout.ModelError, match="can only discover"):
+        popout.load("paper").detect(image, [cat])
+    for found in (paper.find(image, cat, 0), paper.discover(image, 1, 0)):
+        with pytest.raises(popout.ModelError, match="makes no instance masks"):
+            _ = found.masks
 
 
 def test_faulty_models_are_refused(tmp_path):

@@ -65,7 +65,7 @@ def test_a_paper_model(paper_model):
     assert_released_boxes(model.discover(COFFEE, 3, 0).to_dict())
 
 
-def test_a_fast_model_with_no_configuration_file(park, cat, tmp_path):
+def test_a_fast_model_with_no_configuration_file(park, cat, coins, tmp_path):
     for name in ("top_down", "bottom_up", "corpus", "fixtures"):
         shutil.copy(BUNDLED / f"{name}.safetensors", tmp_path)
     shutil.copy(BUNDLED / "corpus.faiss", tmp_path)
@@ -74,6 +74,12 @@ def test_a_fast_model_with_no_configuration_file(park, cat, tmp_path):
     cat_and_cup = np.array([[300, 200, 480, 320], [40, 40, 170, 190]])
     assert iou(model.find(park, cat).boxes.xyxy[:1], cat_and_cup[:1]).max() > 0.5
     assert iou(model.discover(park).boxes.xyxy[:1], cat_and_cup).max() > 0.5
+    # It takes the bundled region heads, so its boxes differ, but must be about as good. The release gave 24 boxes, and
+    # found all 20 of the other coins with a mean IoU of 0.858.
+    true, drawn = coins[0], np.arange(24) % 7 == 0
+    found = model.find(data.coins(), model.concept([(data.coins(), box) for box in true[drawn]])).boxes.xyxy
+    overlaps = iou(true[~drawn], found).max(1)
+    assert len(found) <= 25 and overlaps.min() > 0.5 and overlaps.mean() > 0.83
 
 
 def test_a_concept(request):

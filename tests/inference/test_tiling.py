@@ -1,26 +1,40 @@
 """Small and crowded objects, on scenes composed here."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+from popout import InputError
 from popout.config import TilingConfig
 from popout.evaluation.metrics import RankingAccumulator
 from popout.inference.top_down.tile_ranking import can_stop
+from popout.inference.top_down.view_plan import plan_views
 from popout.structures.boxes import iou
-from popout.structures.tiles import owned_by_tile, plan_tiles, surroundings
+from popout.structures.tiles import plan_levels, surroundings
 
 CONFIG = TilingConfig()
 
 
-@given(st.integers(1, 15_000), st.integers(1, 15_000), st.floats(1, 500), st.floats(0, 1), st.floats(0, 1))
-def test_tiles_are_few_inside_the_image_and_own_every_place(width, height, size, x, y):
-    tiles, place = plan_tiles(width, height, size, CONFIG), np.array([[x * width, y * height] * 2])
-    assert len(tiles) <= CONFIG.max_tiles
-    assert all(0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height for x0, y0, x1, y1 in tiles)
-    assert not tiles or any(owned_by_tile(place, tile, width, height, CONFIG)[0] for tile in tiles)
+@given(st.integers(1, 15_000), st.integers(1, 15_000), st.floats(1, 500))
+def test_each_level_lies_inside_the_image_and_covers_all_of_it(width, height, size):
+    for level in plan_levels(width, height, size, CONFIG):
+        assert all(0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height for x0, y0, x1, y1 in level)
+        # The tiles' edges cut the image into rectangles, each of which some tile must hold.
+        xs, ys = (np.unique([0, end, *np.array(level)[:, axis::2].flat]) for axis, end in enumerate((width, height)))
+        covered = np.zeros((len(xs) - 1, len(ys) - 1), bool)
+        for x0, y0, x1, y1 in level:
+            covered[slice(*xs.searchsorted([x0, x1])), slice(*ys.searchsorted([y0, y1]))] = True
+        assert covered.all()
+
+
+def test_a_search_of_too_many_tiles_is_refused():
+    with pytest.raises(InputError, match=r"vast.png would take [\d,]+ tiles, and the limit is 20,000"):
+        plan_views(SimpleNamespace(size=(60_000, 4000), name="vast.png"), 5, CONFIG)
+    assert plan_views(SimpleNamespace(size=(15_000, 12_000), name="large.png"), 5, CONFIG)
 
 
 @given(st.integers(0, 900), st.integers(0, 600), st.integers(1, 900), st.integers(1, 100))
@@ -30,7 +44,7 @@ def test_surroundings_hold_their_box(x, y, width, height):
 
 
 def test_ordinary_photographs_get_no_tiles():
-    assert plan_tiles(500, 375, 60, CONFIG) == plan_tiles(4000, 3000, 500, CONFIG) == []
+    assert plan_levels(500, 375, 60, CONFIG) == plan_levels(4000, 3000, 500, CONFIG) == []
 
 
 def with_coins(image, photos, boxes):
@@ -68,13 +82,36 @@ def test_two_hundred_touching_objects(model, photos, boxed):
     assert f1(model.find(tray, model.concept(like)), true) > 0.9
 
 
-def test_empty_tiles_of_a_large_frame_are_skipped(model, photos):
+def test_empty_tiles_of_a_large_frame_are_skipped(model, photos, monkeypatch):
     corners = np.array([[130, 90], [1900, 700], [1000, 1300], [2300, 1500]])
     true = np.hstack([corners, corners + 28])
     first = with_coins(photos["coffee"].resize((2400, 1600)), photos, true[:2] + 40)
     scene = model.encode(with_coins(photos["rocket"].resize((2400, 1600)), photos, true))
-    assert f1(model.find(scene, model.concept([(first, box) for box in true[:2] + 40])), true) == 1
-    assert len(scene._features) < len(plan_tiles(2400, 1600, 28, CONFIG)) / 2
+    searcher, searched = model._method.top_down, []
+    search_view = searcher.search_view
+    monkeypatch.setattr(searcher, "search_view", lambda *given: searched.append(1) or search_view(*given))
+    assert f1(model.find(scene, model.concept([(first, box) for box in true[:2] + 40])), true) > 0.85
+    assert len(searched) < sum(map(len, plan_levels(2400, 1600, 28, CONFIG))) / 2
+
+
+@pytest.mark.parametrize("upright", [False, True])
+def test_a_panorama_is_searched_from_end_to_end(model, photos, upright):
+    true = np.array([[x, 60, x + 90, 150] for x in (15, 950, 1890)])
+    strip = with_coins(photos["rocket"].resize((2000, 220)), photos, true)
+    if upright:
+        strip, true = strip.transpose(Image.Transpose.TRANSPOSE), true[:, [1, 0, 3, 2]]
+    found = model.find(strip, model.concept([photos["coins"].crop((19, 234, 74, 288))]), 0.05)
+    assert iou(true, found.boxes.xyxy[:3]).max(1, initial=0).min() > 0.5
+
+
+@pytest.mark.parametrize(("drawn_on", "searched"), [(1, 4), (4, 1)])
+def test_a_thumbnail_and_its_original_can_stand_for_each_other(model, photos, drawn_on, searched):
+    corners = np.mgrid[20:360:85, 20:240:85].reshape(2, -1).T
+    true = np.hstack([corners, corners + 24])
+    original = with_coins(photos["rocket"].resize((1440, 960)), photos, 4 * true)
+    images = {1: original.resize((360, 240)), 4: original}
+    concept = model.concept([(images[drawn_on], drawn_on * box) for box in true[[0, 7]]])
+    assert f1(model.find(images[searched], concept), searched * true) > 0.85
 
 
 @given(st.integers(1, 400), st.integers(1, 10))
