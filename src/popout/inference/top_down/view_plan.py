@@ -40,7 +40,8 @@ def observed_side(outputs: HeadOutputs, xyxy: np.ndarray, image_side: float, con
     likely = cells >= config.likely_share * cells.max()
     side = float(np.sqrt(np.median(area(xyxy[likely]))))
     crowd = likely.mean() * (image_side / side) ** 2 > config.crowd_instances
-    return side if crowd or (side < config.tiny_share * image_side and presence >= 0.5) else math.inf
+    tiny = config.tiny_share * image_side  # From afar a crowd's boxes come out too large, and would plan no tiles.
+    return min(side, tiny) if crowd or (side < tiny and presence >= 0.5) else math.inf
 
 
 def plan_views(raster: Raster, side: float, config: TilingConfig) -> list[list[View]]:
