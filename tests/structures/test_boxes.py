@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from popout.structures.boxes import Boxes, box_voting, iou, nms_groups
+from popout.structures.boxes import Boxes, iou, nms, nms_groups
 from popout.structures.grid_boxes import cell_coverage
 
 box = st.tuples(*[st.integers(0, 10)] * 2, *[st.integers(1, 8)] * 2).map(
@@ -39,11 +39,4 @@ def test_groups_share_out_every_box_among_leaders_that_are_apart(scored):
     assert sorted(np.concatenate(found)) == list(range(len(boxes)))
     assert (np.triu(iou(leaders.xyxy, leaders.xyxy), 1) <= 0.4).all()
     assert (np.diff(leaders.scores) <= 0).all()
-    assert np.array_equal(
-        box_voting(boxes, 0.4, 0.5).xyxy, (every := box_voting(boxes, 0.4, 0)).xyxy[every.scores >= 0.5]
-    )
-
-
-def test_overlapping_boxes_vote():
-    voted = box_voting(Boxes.of([(0, 0, 10, 10), (2, 0, 12, 10), (50, 50, 60, 60)], [0.8, 0.4, 0.1]), 0.4, 0.5)
-    assert np.allclose(voted.xyxy, [(0.4, 0, 10.4, 10)]) and np.allclose(voted.scores, [0.8])
+    assert np.array_equal(boxes[nms(boxes, 0.4, 0.5)].xyxy, leaders.xyxy[leaders.scores >= 0.5])

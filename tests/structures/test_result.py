@@ -3,7 +3,6 @@ import pytest
 from PIL import Image
 
 from popout import Boxes, ModelError, Result
-from popout.structures.boxes import box_voting
 from popout.structures.drawing import class_colour
 from popout.structures.masks import Masks
 from popout.structures.raster import Raster
@@ -25,7 +24,6 @@ def result(boxes=BOXES, names=NAMES, segment=filled):
 def test_labels_follow_their_boxes():
     assert Boxes(BOXES.xyxy, BOXES.scores).labels.tolist() == [0, 0, 0]
     assert Boxes.join([BOXES[1], BOXES[:0], BOXES[[2, 0]]]).labels.tolist() == [0, 2, 2]
-    assert box_voting(BOXES[::-1], 0.5, 0).labels.tolist() == [2, 0, 2] and not box_voting(BOXES, 0.5, 1)
 
 
 def test_classes_are_counted_and_named():

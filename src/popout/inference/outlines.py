@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Protocol
 
 import numpy as np
@@ -23,11 +23,6 @@ class Outlined:
 
     boxes: Boxes
     masks: Callable[[int], Masks]  # Gives the masks of that many of the first boxes.
-
-    def paint(self, min_score: float, width: int, height: int) -> np.ndarray:
-        """Draw the masks that score `min_score` or more as a map (height, width), in which the best one is 1."""
-        scores = self.boxes.scores[self.boxes.scores >= min_score]
-        return self.masks(len(scores)).paint(np.sqrt(scores / scores.max(initial=1e-9)), width, height)
 
 
 class Outliner(Protocol):
@@ -55,16 +50,32 @@ class HeadOutliner:
         return Outlined(boxes, cache(lambda count: self.masks(scene, boxes.xyxy[:count])))
 
 
-def with_masks(found: Result, objects: Outlined, share: float, config: SearchConfig) -> Result:
-    """Return the result with its saliency sharpened: the masks of `objects` get this `share` of the map."""
+@dataclass
+class _SharpenedMap:
+    """Draws a saliency map as a mixture of a `coarse` one and instance masks, which are made when first needed."""
 
-    def render(width: int, height: int) -> np.ndarray:
-        if not share or not (objects.boxes.scores >= config.min_painted_score).any():
-            return found.render(width, height)
-        saliency = objects.paint(config.min_painted_score, width, height)
-        saliency *= share * found.score
-        if share < 1:
-            saliency += (1 - share) * found.render(width, height)
+    coarse: Callable[[int, int], np.ndarray]
+    masks: Masks | Callable[[], Masks]
+    weights: np.ndarray  # (N,), the value that each mask is painted with.
+    share: float  # Of the masks in the mixture.
+
+    def __call__(self, width: int, height: int) -> np.ndarray:
+        saliency = self._made().paint(self.share * self.weights, width, height)
+        if self.share < 1:
+            saliency += (1 - self.share) * self.coarse(width, height)
         return saliency.clip(0, 1, out=saliency)
 
-    return replace(found, render=render)
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"masks": self._made()}  # What makes them holds the model, which can't be pickled.
+
+    def _made(self) -> Masks:
+        return self.masks() if callable(self.masks) else self.masks
+
+
+def with_masks(found: Result, objects: Outlined, share: float, config: SearchConfig) -> Result:
+    """Return the result with its saliency sharpened: the masks of `objects` get this `share` of the map."""
+    scores = objects.boxes.scores[objects.boxes.scores >= config.min_painted_score]
+    if not share or not len(scores):
+        return found
+    weights = found.score * np.sqrt(scores / scores.max())
+    return replace(found, render=_SharpenedMap(found.render, partial(objects.masks, len(scores)), weights, share))

@@ -84,8 +84,13 @@ class PatchScene(Scene):
 
     def is_blank(self, view: View) -> bool:
         """Return whether a view is one flat colour. The heads would otherwise read shapes into its features."""
-        encode_views([(self, view)])
+        if view not in self._blank:
+            self._note_blank(view, self.pixels(view))
         return self._blank[view]
+
+    def _note_blank(self, view: View, pixels: np.ndarray) -> None:
+        ranges = pixels.max(0).max(0) - pixels.min(0).min(0)
+        self._blank[view] = bool(ranges.max() <= self.encoder.config.blank_range)
 
     def opacity(self, view: View) -> Tensor | None:
         """Return the opaque share (N,) of each of a view's cells, or None if the image has no transparency."""
@@ -116,5 +121,5 @@ def encode_views(wanted: Sequence[tuple[PatchScene, View]]) -> None:
         encoder, pixels = missing[0][0].encoder, [scene.pixels(view) for scene, view in missing]
         encoded = encoder.encode_crops(pixels) if missing[0][1].is_crop else encoder(pixels)
         for (scene, view), shown, features in zip(missing, pixels, encoded, strict=True):
-            scene._blank[view] = bool((shown.max(0).max(0) - shown.min(0).min(0)).max() <= encoder.config.blank_range)
+            scene._note_blank(view, shown)
             scene._features[view] = features

@@ -6,7 +6,7 @@ BOX_SLACK = 2  # Pixels by which a box may reach outside its image.
 MAX_EXEMPLARS = 16  # Exemplars in a concept. It may have as many counter-examples.
 MAX_TOP = 1000  # Boxes that `discover` may be asked for.
 MAX_CLASSES = 100  # Concepts that compete in one call of `detect`.
-MAX_TILES = 20_000  # Tiles in the search of one image, which allows the greatest zoom on 200 megapixels.
+MAX_TILES = 25_000  # Tiles in the search of one image, which allows the greatest zoom on 200 megapixels.
 
 # A server shares its memory and its workers among clients, so one request may hold less than a file may.
 MAX_REQUEST_BYTES = 64 * 2**20

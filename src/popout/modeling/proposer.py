@@ -45,10 +45,10 @@ class Proposer(nn.Module):
         offsets, log_sizes = view[:4].flatten(1).T.split(2, 1)
         expected = (1.5 + priors[:, :1] + priors[:, 1:2] * priors.new_tensor([0.5, -0.5]))[:, None]
         sizes = (expected.lerp(log_sizes, shares[..., :1].sigmoid()) + growths / 2).clamp(-1.5, 4.5).exp()
-        centres = cell_centres(view.shape[1], view.shape[2], view.device) + shares[..., 1:].sigmoid() * offsets + shifts * sizes / 4
-        return Proposals(
-            2 * logits[..., 0] - 3, torch.cat([centres - sizes / 2, centres + sizes / 2], -1), outputs[:, 7:]
-        )
+        centres = cell_centres(view.shape[1], view.shape[2], view.device)
+        centres = centres + shares[..., 1:].sigmoid() * offsets + shifts * sizes / 4
+        xyxy = torch.cat([centres - sizes / 2, centres + sizes / 2], -1)
+        return Proposals(2 * logits[..., 0] - 3, xyxy, outputs[:, 7:])
 
 
 class _Block(nn.Module):

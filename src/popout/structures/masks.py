@@ -97,7 +97,8 @@ class Masks:
         if x1 > x0 and y1 > y0:
             shares = ((start + covered * step - window[:2]) / (window[2:] - window[:2])).clip(0, 1)
             cells = tuple((shares * grid.shape[::-1]).ravel())
-            sampled[y0:y1, x0:x1] = Image.fromarray(grid).resize((x1 - x0, y1 - y0), Image.Resampling.BILINEAR, cells)
+            part = Image.fromarray(grid).resize((x1 - x0, y1 - y0), Image.Resampling.BILINEAR, cells)
+            sampled[y0:y1, x0:x1] = np.asarray(part)
         return sampled
 
 

@@ -90,6 +90,10 @@ class Result:
         boxes, masks = replace(self.boxes, xyxy=self.boxes.xyxy * zoom), self.instance_masks if self.segment else None
         return draw_result(canvas, self.render(*canvas.size), boxes, point, self.names, masks)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the masks themselves, since what makes them holds the model."""
+        return vars(self) | {"segment": self.segment and self.instance_masks.within}
+
     def _box_names(self) -> list[str]:
         return [self.names[label] for label in self.boxes.labels] if self.names else []
 

@@ -69,18 +69,17 @@ class Searcher:
     @torch.inference_mode()
     def find_each(self, scene: PatchScene, concepts: Sequence[Concept], threshold: float) -> list[Result]:
         """Search for each concept alone. They share the encoder's and the detector's work on the whole view."""
-        supports, whole = [self.prepare(concept) for concept in concepts], self._whole(scene)
+        supports = [self.prepare(concept) for concept in concepts]
+        whole = ViewSearch(scene, scene.whole, self.heads, self.config)
         outputs = whole.detect(supports)
         return [self._search(whole, [one], [seen], threshold) for one, seen in zip(supports, outputs, strict=True)]
 
     @torch.inference_mode()
     def detect(self, scene: PatchScene, concepts: Sequence[Concept], threshold: float) -> Result:
         """Search for concepts that compete, so that each object gets one class."""
-        supports, whole = [self.prepare(concept) for concept in concepts], self._whole(scene)
+        supports = [self.prepare(concept) for concept in concepts]
+        whole = ViewSearch(scene, scene.whole, self.heads, self.config)
         return self._search(whole, supports, whole.detect(supports), threshold)
-
-    def _whole(self, scene: PatchScene) -> ViewSearch:
-        return scene.derived(self, lambda: ViewSearch(scene, scene.whole, self.heads, self.config))
 
     def _search(
         self, whole: ViewSearch, supports: list[SupportFeatures], outputs: list[HeadOutputs], threshold: float
@@ -93,8 +92,9 @@ class Searcher:
         joined, kept = HeadOutputs.join(outputs), outlined.boxes[outlined.boxes.scores >= threshold]
         presence, cells = joined.presence.sigmoid()[:, None], joined.mask_logits.sigmoid()
         grid = (cells * presence / presence.max().clamp(min=1e-9)).amax(0).view(whole.image.shape).cpu().numpy()
-        render = partial(scene.edges(scene.whole, self.config.edges).follow, grid, best.score)
-        found = Result(best.score, best.point, kept, scene.raster, render, segment=lambda _: outlined.masks(len(kept)))
+        score = max(best.score, float(outlined.boxes.scores.max(initial=0)))
+        render = partial(scene.edges(scene.whole, self.config.edges).follow, grid, score)
+        found = Result(score, best.point, kept, scene.raster, render, segment=lambda _: outlined.masks(len(kept)))
         # The detector's map of the whole view shows nothing of objects that are small enough to need tiles.
         return with_masks(found, outlined, config.mask_share if len(views) == 1 else 1, config)
 
@@ -118,7 +118,10 @@ class Searcher:
                 if can_stop(scores, len(tiles), tiling):
                     break
                 if i % step == 0:
-                    encode_views([(scene, view) for view in tiles[i : i + step]])
+                    encode_views([(scene, view) for view in tiles[i : i + step] if not scene.is_blank(view)])
+                if scene.is_blank(tile):
+                    scores.append(0)
+                    continue
                 search = ViewSearch(scene, tile, self.heads, self.config)
                 yield (found := self.search_view(search, supports, search.detect(supports)))
                 scores.append(found.score)

@@ -32,10 +32,15 @@ class ViewSearch:
     def image(self) -> ImageFeatures:
         """The view as the detector reads it."""
         scene, view, detector = self.scene, self.view, self._heads.detector
-        inputs = scene.features(view), self._heads.association, scene.attention_affinity(view)
-        boxes = scene.derived(("boxes", view), lambda: detector.predict_boxes(*inputs))
-        with mixed_precision(scene.encoder.device):
-            return detector.image_features(*inputs, boxes)
+
+        def compute() -> ImageFeatures:
+            inputs = scene.features(view), self._heads.association, scene.attention_affinity(view)
+            boxes = scene.derived(("boxes", view), lambda: detector.predict_boxes(*inputs))
+            with mixed_precision(scene.encoder.device):
+                return detector.image_features(*inputs, boxes)
+
+        # They take ten times the memory of the encoder's features, which is too much to keep for every tile.
+        return scene.derived("image_features", compute) if view == scene.whole else compute()
 
     @cached_property
     def _cells(self) -> Tensor:

@@ -16,6 +16,7 @@ from torch import Tensor
 from popout.backbones.encoder import Encoder
 from popout.config import ModelConfig
 from popout.data.dataset import Record
+from popout.errors import InputError
 from popout.inference.top_down.support import EncodedExemplar, SupportFeatures, encode_exemplars
 from popout.inference.top_down.view_plan import expected_side
 from popout.inference.top_down.view_search import ViewSearch
@@ -28,6 +29,7 @@ from popout.structures.raster import Raster
 from popout.structures.tiles import plan_levels
 
 CLASSES, POOL = 5, 5  # Classes in a round, and exemplars of each.
+MAX_IDLE_ROUNDS = 200
 MIN_SIDE = 5  # Pixels along each side of an exemplar.
 
 
@@ -104,10 +106,17 @@ class Episodes:
     def draw(self, views: int) -> Iterator[Episode]:
         """Yield episodes without end, in rounds of this many `views`. Each round has to encode its own exemplars."""
         rounds = np.zeros(len(self._domains))
-        while True:
+        idle = 0  # Rounds in a row that gave no episode.
+        while idle < MAX_IDLE_ROUNDS:
             domain = int(((rounds + self._random.random(len(rounds))) / self._weights).argmin())
             rounds[domain] += 1
-            yield from self._round(domain, views)
+            idle += 1
+            for episode in self._round(domain, views):
+                idle = 0
+                yield episode
+        raise InputError(
+            f"no class has boxes of {MIN_SIDE} pixels or more in four images, so there is nothing to learn"
+        )
 
     @torch.no_grad()
     def _round(self, domain: int, views: int) -> Iterator[Episode]:

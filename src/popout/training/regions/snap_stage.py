@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from popout.backbones.precision import mixed_precision
 from popout.backbones.segmenter import Segmenter
 from popout.config import ModelConfig
+from popout.errors import InputError
 from popout.inference.segmentation import segment
 from popout.inference.snapping import SnapInputs, snapped
 from popout.io.progress import track
@@ -59,6 +60,8 @@ def segment_detections(
         if len(kept):
             found = segment(segmenter, Scene(source.raster), boxes.xyxy[kept])
             parts.append((*inputs_of(boxes[kept], found, source.contexts), torch.from_numpy(wanted[kept]).float()))
+    if not parts:
+        raise InputError("the snapper has nothing to learn from, since nothing was detected; train on more views")
     return Snaps(*(torch.cat(column).to(segmenter.device) for column in zip(*parts, strict=True)))
 
 
