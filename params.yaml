@@ -58,14 +58,14 @@ train_regions:
     box_rate: 0.004
     ranker_views: 1300
     ranker_round: 12
-    ranker_steps: 3000
+    ranker_steps: 600
     ranker_rate: 0.003
-    positive_weight: 2  # of a right box against a wrong one; more raises the scores
+    positive_weight: 3  # of a right box against a wrong one; more raises the scores
     snapper_views: 400  # of the ranker's views, for the network that moves boxes to SAM's masks
     snapper_steps: 600
     snapper_rate: 0.005
-    mask_images: 560  # that SAM segments, to teach the mask head
-    mask_steps: 6000
+    mask_images: 320  # that SAM segments, to teach the mask head
+    mask_steps: 3000
     mask_rate: 0.006
 
 paper_train:
