@@ -120,6 +120,8 @@ class SearchConfig:
 
     nms_iou: float = 0.4  # IoU above which two boxes are one object.
     min_score: float = 0.005  # Regions that score less are dropped, whatever the threshold.
+    seam_cells: float = 0.5  # A box this near to a seam between tiles is a fragment,
+    fragment_share: float = 0.7  # if this share of it lies in a larger box with at least half its score.
     same_scale_ratio: float = 1.25  # The detector uses exemplars' sizes only if their images' sides are this near.
     similar_scale_ratio: float = 1.6  # The proposer uses them, as shares of the image, up to this ratio.
     mask_share: float = 0.0  # Weight of the instance masks in the saliency map. The detector's map has the rest.

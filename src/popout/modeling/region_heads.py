@@ -31,6 +31,12 @@ class RegionInputs:
     competitors: Tensor  # A square matrix that says which of all those compete with each one.
 
 
+def seam_gaps(xyxy: Tensor, inputs: RegionInputs) -> Tensor:
+    """Return the cells (R,), up to 1, between each box and an edge of the view beyond which the image goes on."""
+    gaps = torch.cat([xyxy[:, :2], xyxy.new_tensor(inputs.view.shape[:0:-1]) - xyxy[:, 2:]], 1)
+    return gaps.where(inputs.seams, 1).amin(1).clamp(max=1)
+
+
 class RegionHeads(nn.Module):
     """The heads that are trained on many domains. They see only similarities and pixels, and so suit any model.
 
@@ -60,14 +66,13 @@ class RegionHeads(nn.Module):
                 xyxy = clip_to_grid(moved, rows, columns)
             descriptors = describe_regions(inputs.cells, inputs.pixels, (rows, columns), xyxy)
         inside = F.normalize(cell_coverage(xyxy, rows, columns) ** 2, p=1, dim=1)
-        gaps = torch.cat([xyxy[:, :2], xyxy.new_tensor([columns, rows]) - xyxy[:, 2:]], 1)
         regions = Regions(
             xyxy,
             iou_logits,
             (edge_logits.softmax(2) * edge_logits.log_softmax(2)).sum(2).mean(1),
             proposed,
             inputs.predicted[cells],
-            gaps.where(inputs.seams, 1).amin(1),
+            seam_gaps(xyxy, inputs),
             descriptors,
             proposals.logits[:, cells].T,
             (inside @ inputs.concepts.flatten(2).mT).transpose(0, 1),

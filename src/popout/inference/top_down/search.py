@@ -1,7 +1,6 @@
 """Searching a scene from exemplars: planning its views, ranking their regions, and making one result of them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -12,6 +11,7 @@ from popout.backbones.encoder import Encoder
 from popout.backbones.precision import mixed_precision
 from popout.config import ModelConfig
 from popout.inference.outlines import Outliner, with_masks
+from popout.inference.top_down.detections import ViewDetections, merge_views
 from popout.inference.top_down.support import SupportFeatures, as_crops, encode_exemplars
 from popout.inference.top_down.tile_ranking import can_stop, rank_tiles
 from popout.inference.top_down.view_plan import expected_side, observed_side, plan_views
@@ -19,24 +19,15 @@ from popout.inference.top_down.view_search import ViewSearch
 from popout.inference.views import PatchScene, encode_views
 from popout.io.progress import track
 from popout.modeling.detector import HeadOutputs
-from popout.modeling.region_heads import RegionHeads
+from popout.modeling.region_heads import RegionHeads, seam_gaps
 from popout.modeling.top_down import TopDown
-from popout.structures.boxes import Boxes, nms, side
+from popout.structures.boxes import Boxes, side
 from popout.structures.concept import Concept
 from popout.structures.grid_boxes import cell_coverage
 from popout.structures.result import Result
 
 TILE_BATCH = {"cpu": 1, "cuda": 16}
 KEPT_TILES = 64  # A scene keeps the features of a level of up to this many tiles, for the next search.
-
-
-@dataclass(frozen=True)
-class ViewDetections:
-    """What one view shows of some concepts that compete."""
-
-    boxes: Boxes  # In pixels of the image, each with its best concept. They may overlap.
-    score: float  # The probability that any of the concepts is in the view.
-    point: tuple[float, float]
 
 
 class Searcher:
@@ -86,9 +77,8 @@ class Searcher:
     ) -> Result:
         scene, config = whole.scene, self.config.search
         views = [self.search_view(whole, supports, outputs), *self._search_tiles(whole, supports, outputs)]
-        best, boxes = max(views, key=lambda view: view.score), Boxes.join([view.boxes for view in views])
-        contexts = [support.contexts for support in supports]
-        outlined = self._outliner.outline(scene, boxes[nms(boxes, config.nms_iou, config.min_score)], contexts)
+        best, contexts = max(views, key=lambda view: view.score), [support.contexts for support in supports]
+        outlined = self._outliner.outline(scene, merge_views(views, config), contexts)
         joined, kept = HeadOutputs.join(outputs), outlined.boxes[outlined.boxes.scores >= threshold]
         presence, cells = joined.presence.sigmoid()[:, None], joined.mask_logits.sigmoid()
         grid = (cells * presence / presence.max().clamp(min=1e-9)).amax(0).view(whole.image.shape).cpu().numpy()
@@ -103,10 +93,8 @@ class Searcher:
     ) -> Iterator[ViewDetections]:
         """Plan one pyramid of tiles for all the concepts, from the smallest of their objects, and search it."""
         scene, tiling, step = whole.scene, self.config.tiling, TILE_BATCH[self._encoder.device.type]
-        image_side, xyxy = (
-            side(scene.whole.window),
-            scene.whole.to_pixels(whole.image.xyxy.cpu().numpy(), whole.image.shape),
-        )
+        image_side = side(scene.whole.window)
+        xyxy = scene.whole.to_pixels(whole.image.xyxy.cpu().numpy(), whole.image.shape)
         sides = (expected_side(support.contexts, image_side, tiling) for support in supports)
         smallest = min(
             known if np.isfinite(known) else observed_side(seen, xyxy, image_side, tiling)
@@ -136,7 +124,8 @@ class Searcher:
         heat, presence = joined.mask_logits.sigmoid() * joined.cosines.clamp(min=0.01), joined.presence.sigmoid()
         if scene.is_blank(view) or presence.max() < self.config.ranker.min_presence:
             point = view.peak(heat[presence.argmax()].view(shape).cpu().numpy())
-            return ViewDetections(Boxes.of([], []), 0.0 if scene.is_blank(view) else presence.max().item(), point)
+            score = 0.0 if scene.is_blank(view) else presence.max().item()
+            return ViewDetections(Boxes.of([], []), np.zeros(0, bool), score, point)
         inputs = search.region_inputs(supports, outputs)
         xyxy, features = self.region_heads.regions(inputs, mixed_precision(self._encoder.device))
         box_logits, object_logits = self.region_heads.ranker(features).unbind(-1)
@@ -146,4 +135,5 @@ class Searcher:
         scores, labels = box_logits.sigmoid().max(1)
         boxes = Boxes(view.to_pixels(xyxy.cpu().numpy(), shape), scores.cpu().numpy(), labels.cpu().numpy())
         point = view.peak(((heat[concept] + 1e-6) * inside**2).view(shape).cpu().numpy())
-        return ViewDetections(boxes, logit.sigmoid().item(), point)
+        cut = seam_gaps(xyxy, inputs) < self.config.search.seam_cells
+        return ViewDetections(boxes, cut.cpu().numpy(), logit.sigmoid().item(), point)
