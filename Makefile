@@ -45,7 +45,6 @@ bundle: install  ## train the bundled model: make bundle DATA=VOCdevkit/VOC2007 
 	$(BIN)/python -m pipelines.bundle "$(DATA)" "$(DOMAINS)" $(BENCHMARKS)
 
 benchmark: install  ## time popout and its peers on a folder of photographs: make benchmark DATA=FOLDER [DEVICE=cuda]
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
 	$(BIN)/python -m benchmarks.speed "$(DATA)" --device $(DEVICE)
 
 load: install  ## put a server on loopback under load: make load DATA=FOLDER

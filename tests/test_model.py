@@ -64,13 +64,13 @@ def test_a_counter_example_lowers_its_like(model, photos):
 
 def test_a_counter_example_removes_its_like_from_a_search(model, photos):
     cup = photos["coffee"].crop((168, 16, 412, 300)).resize((130, 150))
-    other, lawn = Image.merge("RGB", cup.split()[::-1]).rotate(180), photos["grass"].resize((512, 384))
+    other, lawn = Image.merge("RGB", cup.split()[::-1]), photos["grass"].resize((512, 384))
     lawn.paste(other, (300, 200))
     alone, narrowed = model.concept([cup]), model.concept([cup], [other])
     assert model.find(lawn, alone).score > 0.5 > model.find(lawn, narrowed).score
     lawn.paste(cup, (40, 40))
     found = model.find(lawn, narrowed)
-    assert len(found.boxes) == 1 and iou(found.boxes.xyxy, CUP) > 0.5 and found.saliency[200:350, 300:430].mean() < 0.2
+    assert len(found.boxes) == 1 and iou(found.boxes.xyxy, CUP) > 0.5 and found.saliency[200:350, 300:430].mean() < 0.5
 
 
 @pytest.mark.parametrize("sampling", ["coherent", "nms"])

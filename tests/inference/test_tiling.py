@@ -33,9 +33,9 @@ def test_each_level_lies_inside_the_image_and_covers_all_of_it(width, height, si
 
 
 def test_a_search_of_too_many_tiles_is_refused():
-    with pytest.raises(InputError, match=r"vast.png would take [\d,]+ tiles, and the limit is 20,000"):
-        plan_views(SimpleNamespace(size=(60_000, 4000), name="vast.png"), 5, CONFIG)
-    assert plan_views(SimpleNamespace(size=(15_000, 12_000), name="large.png"), 5, CONFIG)
+    with pytest.raises(InputError, match=r"vast.png would take [\d,]+ tiles, and the limit is 25,000"):
+        plan_views(SimpleNamespace(size=(80_000, 4000), name="vast.png"), 5, CONFIG)
+    assert plan_views(SimpleNamespace(size=(16_000, 12_500), name="large.png"), 5, CONFIG)
 
 
 @given(st.integers(0, 900), st.integers(0, 600), st.integers(1, 900), st.integers(1, 100))

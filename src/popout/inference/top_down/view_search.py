@@ -82,7 +82,7 @@ class ViewSearch:
             self.image.xyxy,
             torch.from_numpy(np.not_equal(view.window, scene.whole.window)).to(cells.device),
             _exemplars(_with_negatives(supports)),
-            _competitors(supports).to(cells.device),
+            torch.from_numpy(_competitors(supports)).to(cells.device),
         )
 
 
@@ -94,10 +94,10 @@ def _exemplars(supports: Sequence[SupportFeatures]) -> Exemplars:
     return Exemplars.join([support.regions for support in supports], range(len(supports)))
 
 
-def _competitors(supports: Sequence[SupportFeatures]) -> Tensor:
+def _competitors(supports: Sequence[SupportFeatures]) -> np.ndarray:
     """Return which of `_with_negatives(supports)` each one competes with: the other concepts, and its own negatives."""
     count, total = len(supports), len(_with_negatives(supports))
-    competitors = torch.zeros(total, total, dtype=torch.bool)
-    competitors[:count, :count] = ~torch.eye(count, dtype=torch.bool)
+    competitors = np.zeros((total, total), bool)
+    competitors[:count, :count] = ~np.eye(count, dtype=bool)
     competitors[[i for i, support in enumerate(supports) if support.negatives], list(range(count, total))] = True
     return competitors

@@ -74,8 +74,10 @@ class Export:
 
         By default the suffix is one that trainers read.
         """
-        # A link is relative, so that the user's folder and this one can move together.
-        link = os.path.relpath(image.path, (self.home / stem).parent) if self.links else ""
+        # A link is relative, so that the user's folder and this one can move together, except across Windows' drives.
+        link = str(image.path) if self.links else ""
+        if link and image.path.absolute().anchor == self.home.absolute().anchor:
+            link = os.path.relpath(link, (self.home / stem).parent)
         source = f"{image.key} {image.appearance} {link}"
         for known in [suffix] if suffix else [usual for usual, *_ in SUFFIXES.values()]:
             if self.earlier_sources.get(stem + known) == source and (self.home / (stem + known)).exists():
