@@ -120,6 +120,7 @@ class SearchConfig:
 
     nms_iou: float = 0.4  # IoU above which two boxes are one object.
     min_score: float = 0.005  # Regions that score less are dropped, whatever the threshold.
+    detector_share: float = 0.5  # Weight of the detector in the score of a box of one of its base classes.
     seam_cells: float = 0.5  # A box this near to a seam between tiles is a fragment,
     fragment_share: float = 0.7  # if this share of it lies in a larger box with at least half its score.
     same_scale_ratio: float = 1.25  # The detector uses exemplars' sizes only if their images' sides are this near.

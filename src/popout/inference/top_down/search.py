@@ -23,7 +23,7 @@ from popout.modeling.region_heads import RegionHeads, seam_gaps
 from popout.modeling.top_down import TopDown
 from popout.structures.boxes import Boxes, side
 from popout.structures.concept import Concept
-from popout.structures.grid_boxes import cell_coverage
+from popout.structures.grid_boxes import cell_coverage, pairwise_iou
 from popout.structures.result import Result
 
 TILE_BATCH = {"cpu": 1, "cuda": 16}
@@ -129,11 +129,15 @@ class Searcher:
         inputs = search.region_inputs(supports, outputs)
         xyxy, features = self.region_heads.regions(inputs, mixed_precision(self._encoder.device))
         box_logits, object_logits = self.region_heads.ranker(features).unbind(-1)
-        # The detector has trained classifiers for its base classes, and knows best whether one of them is present.
+        # The detector has trained classifiers for its base classes, which the ranker lacks. So it decides whether one
+        # of them is present and where the point lies, and has a share in the scores of the boxes.
         logit, concept = object_logits.amax(0).lerp(joined.presence, joined.base_class).max(0)
+        trust = (2 * joined.base_class - 1).clamp(min=0)
         inside = cell_coverage(xyxy[object_logits[:, concept].argmax(), None], *shape)[0]
-        scores, labels = box_logits.sigmoid().max(1)
+        agreed = (pairwise_iou(xyxy, inputs.predicted)[:, None] * joined.box_logits.sigmoid()).amax(2)
+        scores = box_logits.sigmoid().lerp(presence * agreed, self.config.search.detector_share * trust)
+        scores, labels = scores.minimum(1 - trust * (1 - presence)).max(1)
         boxes = Boxes(view.to_pixels(xyxy.cpu().numpy(), shape), scores.cpu().numpy(), labels.cpu().numpy())
-        point = view.peak(((heat[concept] + 1e-6) * inside**2).view(shape).cpu().numpy())
+        point = view.peak(((heat[concept] + 1e-6) * (inside**2).clamp(min=trust[concept])).view(shape).cpu().numpy())
         cut = seam_gaps(xyxy, inputs) < self.config.search.seam_cells
         return ViewDetections(boxes, cut.cpu().numpy(), logit.sigmoid().item(), point)
