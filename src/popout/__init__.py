@@ -7,12 +7,15 @@ from popout.errors import InputError, ModelError, PopoutError, ServerError
 
 if TYPE_CHECKING:
     from popout.annotation.job import annotate
+    from popout.evaluation.job import evaluate
     from popout.model import Model, load
+    from popout.retrieval.job import search
     from popout.serving.client import Client
     from popout.structures.boxes import Boxes
     from popout.structures.concept import Concept
     from popout.structures.result import Result
     from popout.structures.scene import Scene
+    from popout.training.closed_set.job import train
 
 __all__ = [
     "Boxes",
@@ -26,7 +29,10 @@ __all__ = [
     "Scene",
     "ServerError",
     "annotate",
+    "evaluate",
     "load",
+    "search",
+    "train",
 ]
 
 
@@ -38,7 +44,10 @@ _MODULES = {
     "Result": "structures.result",
     "Scene": "structures.scene",
     "annotate": "annotation.job",
+    "evaluate": "evaluation.job",
     "load": "model",
+    "search": "retrieval.job",
+    "train": "training.closed_set.job",
 }
 
 

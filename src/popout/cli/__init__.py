@@ -6,13 +6,14 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from popout.cli import annotate, concept, index, predict, rollback, serve
+from popout.cli import annotate, concept, evaluate, index, label, predict, rollback, search, serve, train
 from popout.cli.command import StrictCommand
 from popout.errors import PopoutError
 from popout.io.terminal import print_error
 
 COMMANDS = (
-    *(predict.find, predict.detect, predict.identify, predict.discover, annotate.annotate, index.index),
+    *(label.label, annotate.annotate, train.train, evaluate.evaluate),
+    *(predict.find, predict.detect, predict.identify, predict.discover, search.search, index.index),
     *(concept.concept, serve.serve, serve.swap, rollback.rollback),
 )
 

@@ -1,0 +1,6 @@
+"""The `evaluate` command."""
+
+
+def evaluate() -> None:
+    """This command is being built."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""The `search` command."""
+
+
+def search() -> None:
+    """This command is being built."""
+    raise NotImplementedError

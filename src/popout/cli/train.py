@@ -1,0 +1,6 @@
+"""The `train` command."""
+
+
+def train() -> None:
+    """This command is being built."""
+    raise NotImplementedError
