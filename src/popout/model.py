@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -12,6 +13,7 @@ import torch
 from popout.backbones.precision import choose_device
 from popout.errors import InputError, ModelError
 from popout.inference.method import Method, TopDownHalf
+from popout.io.classes import read_class_concepts, read_class_names
 from popout.io.exemplars import ExemplarLike, read_concept
 from popout.io.images import ImageLike, read_image
 from popout.io.limits import MAX_CLASSES
@@ -43,12 +45,18 @@ class Model:
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.folder, self.manifest, self.device = folder, Manifest.read(folder), device
         self.config = self.manifest.config(folder)
+        self.classes = read_class_names(folder, self.manifest)  # Those that `popout train` taught it, if any.
         with torch.random.fork_rng([]):  # Building layers draws random numbers, so leave the caller's stream alone.
             method = resolve_name(METHODS[self.manifest.method])
             self._method: Method[Scene] = method(folder, self.manifest, self.config, device)
 
     def __repr__(self) -> str:
         return f"Model({self.manifest.method}, {self.manifest.fingerprint[:12]}, on {self.device})"
+
+    @cached_property
+    def class_concepts(self) -> dict[str, Concept]:
+        """A concept of each of the model's own `classes`, by name, made of boxes that it was trained on."""
+        return read_class_concepts(self.folder, self.classes)
 
     def concept(
         self,
@@ -97,13 +105,20 @@ class Model:
         concepts = list(concepts)
         return self._top_down(*concepts).find_each(self._scene(image), concepts, threshold) if concepts else []
 
-    def detect(self, image: ImageLike | Scene, concepts: Iterable[Concept], threshold: float = 0.5) -> Result:
+    def detect(
+        self, image: ImageLike | Scene, concepts: Iterable[Concept] | None = None, threshold: float = 0.5
+    ) -> Result:
         """Find several concepts at once. They compete, so that each object gets one box and one class.
 
         The result's `names` are the concepts' names, and `boxes.labels` index them. A concept with no name is called
-        by its position in `concepts`, from "0".
+        by its position in `concepts`, from "0". With no concepts, a trained model finds its own `classes`.
         """
         check_options(threshold)
+        if concepts is None:
+            if not self._method.closed_set:
+                raise InputError("this model has no classes of its own; give concepts, or make one with popout train")
+            found = self._method.closed_set.detect(self._scene(image), list(self.class_concepts.values()), threshold)
+            return replace(found, names=list(self.classes))
         concepts = [concepts] if isinstance(concepts, Concept | str) else list(concepts)
         top_down = self._top_down(*concepts)
         if not 1 <= len(concepts) <= MAX_CLASSES:

@@ -11,11 +11,12 @@ from safetensors.torch import load_file
 from popout.backbones.encoder import BATCH_PATCHES, Encoder
 from popout.config import ModelConfig
 from popout.inference.bottom_up.discovery import Discoverer
+from popout.inference.closed_set.detector import ClosedSetDetector
 from popout.inference.outlines import HeadOutliner, Outliner
 from popout.inference.snapping import SegmenterOutliner
 from popout.inference.top_down.search import Searcher
 from popout.inference.views import PatchScene, View, encode_views
-from popout.io.manifest import BUNDLED, REGIONS_FILE, TOP_DOWN_FILE, Manifest
+from popout.io.manifest import BUNDLED, CLASSES_FILE, REGIONS_FILE, TOP_DOWN_FILE, Manifest
 from popout.modeling.region_heads import RegionHeads
 from popout.modeling.top_down import TopDown
 from popout.structures.boxes import area
@@ -38,12 +39,14 @@ class Fast:
         outliner: Outliner = HeadOutliner(regions.mask_head)
         if config.segmenter.enabled:
             outliner = SegmenterOutliner(regions.snapper, config, device)
-        self._outliner, self.bottom_up, self.top_down = outliner, None, None
+        self._outliner, self.bottom_up, self.top_down, self.closed_set = outliner, None, None, None
         if manifest.bottom_up:
             self.bottom_up = Discoverer.load(folder, config, device, outliner)
         if manifest.top_down:
             heads = TopDown(config).load_weights(load_file(folder / TOP_DOWN_FILE))
             self.top_down = Searcher(heads.to(device), regions, outliner, self._encoder, config)
+            if CLASSES_FILE in manifest.files:
+                self.closed_set = ClosedSetDetector(folder, self.top_down, outliner)
 
     def scene(self, image: Raster | Scene) -> PatchScene:
         """Return a scene for the image. Another model's scene is encoded again rather than misread."""

@@ -31,6 +31,13 @@ class TopDownHalf(Protocol[SceneInput]):
         """Return the probability that the object which fills the scene is of the concept's class."""
 
 
+class ClosedSetPart(Protocol[SceneInput]):
+    """The part of a trained model that finds its own classes."""
+
+    def detect(self, scene: SceneInput, concepts: Sequence[Concept], threshold: float) -> Result:
+        """Return one result, whose labels index `concepts`, which are those of the model's classes."""
+
+
 class BottomUpHalf(Protocol[SceneInput]):
     """The half of a model that needs no exemplars."""
 
@@ -46,6 +53,7 @@ class Method(Protocol[SceneType]):
 
     top_down: TopDownHalf[SceneType] | None
     bottom_up: BottomUpHalf[SceneType] | None
+    closed_set: ClosedSetPart[SceneType] | None
     how_to_get_top_down: str  # Advice for a user whose model has no top-down half.
 
     def scene(self, image: Raster | Scene) -> SceneType:

@@ -14,6 +14,7 @@ FORMAT, VERSION, OLDEST_VERSION = "popout-model", 3, 2
 MANIFEST_FILE, CONFIG_FILE = "manifest.json", "config.json"
 TOP_DOWN_FILE, BOTTOM_UP_FILE = "top_down.safetensors", "bottom_up.safetensors"
 REGIONS_FILE = "regions.safetensors"  # A model of format 2 has none, and uses the bundled model's.
+CLASSES_FILE = "classes.json"  # Only a model from `popout train` has it.
 ORIGIN_FILE = "origin.txt"  # It holds NAME/VERSION, beside a model that came from the registry.
 BUNDLED, PAPER = PACKAGE / "bundled", PACKAGE / "papers/siva/without_corpus"
 # Format 2 had no config.json. Its models all ran with these values, and a `paper` model kept a few in paper.json.

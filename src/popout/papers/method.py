@@ -23,6 +23,7 @@ SIDE, PLACES = 32, [8, 24]  # Pixels across a described box, and the centres of 
 class Paper:
     """A loaded model of the `paper` method."""
 
+    closed_set = None  # `popout train` starts only from a `fast` model.
     how_to_get_top_down = (
         "it has no trained network; to train one, set `method: paper` and `ingest.folder` in the repository's "
         "params.yaml, and run `dvc repro`"

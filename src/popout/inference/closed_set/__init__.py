@@ -1,0 +1,1 @@
+"""Detecting the classes that `popout train` has taught a model, with no concepts given."""
