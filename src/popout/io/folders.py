@@ -1,20 +1,29 @@
-"""Finding the images in users' folders, and naming what is written for each."""
+"""Finding the images and videos in users' folders, and naming what is written for each."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from popout.errors import InputError
 from popout.io.files import file_sha256
 from popout.io.progress import track
+from popout.io.terminal import print_error
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif"}
 SUFFIXES |= {".ppm", ".pgm", ".avif", ".heic", ".heif"}
-PICTURE_SUFFIX = ".popout.png"  # It marks popout's own pictures, which replace no user's file and are never read.
+VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv", ".mxf"}
+VIDEO_SUFFIXES |= {".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".h264", ".h265", ".hevc"}
+# These mark popout's own pictures and videos, which replace no user's file and are never read from a folder.
+PICTURE_SUFFIX, VIDEO_SUFFIX = ".popout.png", ".popout.mp4"
 ANNOTATE_WORK, THUMBNAILS = ".popout-annotate", "thumbnails"  # Subfolders of `annotate`'s output.
 
 
-def images_in(folder: Path) -> Iterator[Path]:
+def is_video(path: Path) -> bool:
+    """Return whether a file has a video's suffix."""
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def images_in(folder: Path, suffixes: Container[str] = SUFFIXES) -> Iterator[Path]:
     """Yield the images below `folder` in sorted order, without hidden files and popout's own outputs.
 
     Links are followed, and a folder that several of them reach is listed once.
@@ -29,7 +38,8 @@ def images_in(folder: Path) -> Iterator[Path]:
         ours = THUMBNAILS if ANNOTATE_WORK in folders else None
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != ours)
         for name in sorted(files):
-            if Path(name).suffix.lower() in SUFFIXES and not name.startswith(".") and not name.endswith(PICTURE_SUFFIX):
+            hidden = name.startswith(".") or name.endswith((PICTURE_SUFFIX, VIDEO_SUFFIX))
+            if Path(name).suffix.lower() in suffixes and not hidden:
                 yield Path(parent, name)
 
 
@@ -42,10 +52,31 @@ def list_images(inputs: Iterable[Path]) -> list[Path]:
 
     A file that doesn't exist stays in the list, so that reading it reports it.
     """
-    inputs = list(inputs)
+    return _listed(list(inputs), images_in)
+
+
+def list_media(inputs: Iterable[Path], all_videos: bool = False) -> list[Path]:
+    """Return the images and videos among the inputs, as `list_images` does for images. `is_video` tells them apart.
+
+    A folder's videos count if it has no images, or with `all_videos`. Otherwise a line on standard error says that they
+    are left out: a phone's folder has a clip beside each photograph, and one clip takes as long as many photographs.
+    """
+
+    def media_in(folder: Path) -> list[Path]:
+        media = list(images_in(folder, SUFFIXES | VIDEO_SUFFIXES))
+        images = [path for path in media if not is_video(path)]
+        if all_videos or len(images) in (0, len(media)):
+            return media
+        print_error(InputError(f"{folder} also has videos, which are left out; add --every 1s to include them"))
+        return images
+
+    return _listed(list(inputs), media_in)
+
+
+def _listed(inputs: list[Path], files_in: Callable[[Path], Iterable[Path]]) -> list[Path]:
     found: dict[Path, Path] = {}
     for given in inputs:
-        for path in images_in(given) if given.is_dir() else [given]:
+        for path in files_in(given) if given.is_dir() else [given]:
             found.setdefault(_absolute(path), path)
     if not found:
         raise InputError(f"there are no images in {', '.join(map(str, inputs))}")
