@@ -1,15 +1,42 @@
-"""A progress bar on standard error, for long work watched by a person."""
+"""Reporting on long work: to a person by a progress bar, and to a server that may want to stop it."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 T = TypeVar("T")
 
+_watcher: ContextVar[Callable[[int], None]] = ContextVar("watcher", default=lambda steps: None)
+
+
+@contextmanager
+def watching(watcher: Callable[[int], None]) -> Iterator[None]:
+    """Tell `watcher` of the long loops that this thread runs in the block. It can stop the work by raising.
+
+    It is called with the number of steps before a loop starts, and with 0 before each step.
+    """
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+def watched(items: Iterable[T], total: int | None = None) -> Iterator[T]:
+    """Yield `items`, and tell the watcher. `total` is their work in passes of an encoder, by default one each."""
+    watcher = _watcher.get()
+    watcher(len(items) if total is None and isinstance(items, Sized) else total or 0)
+    for item in items:
+        watcher(0)
+        yield item
+
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
-    """Yield `items`, with a progress bar if standard error is a terminal. `total` counts items that have no length."""
+    """As `watched`, with a progress bar if standard error is a terminal. `total` counts items that have no length."""
     total = len(items) if isinstance(items, Sized) else total
+    items = watched(items, total)
     if total == 1 or not sys.stderr.isatty():
         yield from items
         return
