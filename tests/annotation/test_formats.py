@@ -13,9 +13,9 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from popout import InputError
-from popout.annotation.examples import read_examples
 from popout.annotation.outputs import WRITERS
 from popout.data.ingest import ingest_plain
+from popout.io.examples import read_examples
 from popout.io.exports.classes import with_classes
 from popout.io.exports.export import Export, Label, LabelledImage, file_stems
 from popout.structures.masks import Masks

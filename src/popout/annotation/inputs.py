@@ -10,12 +10,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from popout.annotation.corrections import Correction
-from popout.annotation.examples import Examples, read_examples
 from popout.annotation.image_files import file_key
 from popout.annotation.matching import ImageMatcher
 from popout.annotation.out_folder import OutFolder
 from popout.annotation.outputs import CONCEPTS, save_concepts
 from popout.errors import InputError, ModelError, OnError, PopoutError
+from popout.io.examples import Examples, read_examples
 from popout.io.labels.tags import read_tags
 from popout.io.manifest import Manifest
 from popout.io.model_source import model_folder, portable_folder, portable_name

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from PIL import Image
 
-from popout.annotation.examples import Examples
 from popout.annotation.image_files import ImageFile, random_sample
 from popout.annotation.prediction_cache import PredictionCache
 from popout.annotation.state import JobState
 from popout.annotation.thumbnails import Thumbnails
 from popout.data import splits
+from popout.io.examples import Examples
 from popout.io.exports.classes import ClassNumbers, from_user, with_classes
 
 SAMPLE = 2000  # The folder's statistics come from at most this many images.

@@ -51,7 +51,7 @@ def concepts_from_options(
 
     Labels that come without their images are matched with `images`. An unusable example goes to `on_error`.
     """
-    from popout.annotation.examples import read_examples
+    from popout.io.examples import read_examples
     from popout.structures.concept import Concept
 
     if bool(examples) == bool(saved):

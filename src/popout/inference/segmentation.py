@@ -10,6 +10,7 @@ import numpy as np
 from popout.backbones.preprocessing import resize
 from popout.backbones.segmenter import MASK_PIXELS, Embedding, Prediction, Segmenter
 from popout.config import SegmenterConfig
+from popout.io.progress import watched
 from popout.structures.boxes import area
 from popout.structures.covering import PixelWindow, cover, with_margin
 from popout.structures.masks import Masks
@@ -35,7 +36,7 @@ def segment(segmenter: Segmenter, scene: Scene, xyxy: np.ndarray) -> Segmentatio
     encode = scene.derived(segmenter, lambda: lru_cache(KEPT_EMBEDDINGS)(partial(_encode, segmenter, scene.raster)))
     grids, windows = [np.ones((1, 1), np.uint8)] * len(prompts), prompts.copy()
     tight, ious = prompts.astype(np.float32), np.zeros(len(prompts), np.float32)
-    for window, members in plan_windows(prompts, size, config):
+    for window, members in watched(list(plan_windows(prompts, size, config))):
         embedding, zoom = encode(window)
         origin = np.tile(window[:2], 2)
         boxes = (prompts[members] - origin) * zoom

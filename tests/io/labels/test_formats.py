@@ -9,8 +9,8 @@ import zipfile
 import pytest
 
 from popout import InputError
-from popout.annotation.examples import read_examples
 from popout.data.ingest import Splitting, ingest
+from popout.io.examples import read_examples
 from popout.io.labels.folder import read_labels
 from tests.label_files import BOX, IMAGE, YOLO, coco, cvat, label_studio, labelme, noise, voc, write
 
