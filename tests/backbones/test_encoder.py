@@ -37,7 +37,7 @@ def test_the_network_equals_timms_in_each_precision(checkpoint, token, patch):
         assert torch.cosine_similarity(reduced.float(), patches, dim=-1).mean() > (0.997 if int8 else 0.999)
 
 
-@pytest.mark.skipif(not is_exact(), reason="needs VNNI")
+@pytest.mark.skipif(not is_exact(), reason="needs AVX2")
 def test_int8_stays_close_on_plain_images():
     weights, colours = load_file(locate(DINOV2)), torch.tensor([[0, 0, 0], [255, 255, 255], [255, 0, 0]]).byte()
     pixels = colours[:, None, None].repeat(1, 294, 392, 1)

@@ -30,7 +30,7 @@ def assert_close(found, expected):
     assert iou(found.boxes.xyxy[:1], expected.boxes.xyxy[:1]) > 0.85
 
 
-@pytest.mark.skipif(not is_exact(), reason="needs VNNI")
+@pytest.mark.skipif(not is_exact(), reason="needs AVX2")
 @given(st.integers(1, 70), st.sampled_from([SIGNED, AFTER_GELU]))
 def test_an_int8_layer_is_as_close_for_faint_tokens_as_for_loud_ones(count, zero):
     random = torch.Generator().manual_seed(count)
@@ -42,6 +42,14 @@ def test_an_int8_layer_is_as_close_for_faint_tokens_as_for_loud_ones(count, zero
     assert torch.equal(layer(x.clone())[-1:], layer(x[-1:].clone())) and torch.equal(layer(0 * x)[0], weight[:, 0])
 
 
+@pytest.mark.skipif(not is_exact(), reason="needs AVX2")
+@given(st.integers(0, 1000))
+def test_the_largest_codes_overflow_no_sum(seed):
+    weight = torch.randn(48, 96, generator=torch.Generator().manual_seed(seed)).sign()
+    found = Int8Linear(weight, torch.zeros(48))(torch.ones(5, 96))
+    assert torch.allclose(found, weight.sum(1), rtol=0.01, atol=1e-3)
+
+
 @given(st.integers(0, 383))
 def test_rotation_spreads_a_loud_channel_and_keeps_angles_and_means(loud):
     tokens = torch.randn(5, 384, generator=torch.Generator().manual_seed(loud)) + 3
@@ -51,7 +59,7 @@ def test_rotation_spreads_a_loud_channel_and_keeps_angles_and_means(loud):
     assert F.layer_norm(turned, [384]).abs().max() < 2 < 19 < F.layer_norm(tokens, [384]).max()
 
 
-@pytest.mark.skipif(not is_exact(), reason="needs VNNI")
+@pytest.mark.skipif(not is_exact(), reason="needs AVX2")
 @pytest.mark.parametrize("gelu", [False, True])
 def test_a_normed_int8_layer_is_close_despite_a_loud_channel(gelu):
     random = torch.Generator().manual_seed(0)
@@ -66,7 +74,7 @@ def test_a_normed_int8_layer_is_close_despite_a_loud_channel(gelu):
     assert torch.equal(layer(rotated(x))[-1:], layer(rotated(x)[-1:]))
 
 
-@pytest.mark.skipif(not is_exact(), reason="needs VNNI")
+@pytest.mark.skipif(not is_exact(), reason="needs AVX2")
 def test_a_value_past_the_range_saturates_and_keeps_its_sign():
     spikes = torch.eye(384)[:1] * torch.tensor([[1.0], [-1]])
     assert NormedInt8Linear(spikes[:1], torch.zeros(1), False)(spikes)[:, 0].tolist() == pytest.approx(

@@ -20,7 +20,10 @@ EPSILON = 1e-6  # The layer norms' epsilon, as timm has it.
 
 class _Int8Weights:
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self._steps = weight.abs().amax(1).clamp(min=1e-12) / 127
+        # Without VNNI, the products of two neighbouring weights are added in 16 bits. These steps keep that sum from
+        # overflowing, and are only a third coarser than those of the largest weight alone.
+        pairs = weight.unflatten(1, (-1, 2)).sum(2)
+        self._steps = weight.abs().amax(1).maximum(pairs.abs().amax(1)).clamp(min=1e-12) / 127
         self._packed = torch.ops.onednn.qlinear_prepack(
             (weight / self._steps[:, None]).round_().to(torch.int8), [USUAL_TOKENS, weight.shape[1]]
         )
@@ -74,6 +77,7 @@ def steady_linear(weight: Tensor, bias: Tensor, gelu: bool = False) -> Callable[
 
 
 def is_exact() -> bool:
-    """Return whether int8 products are exact here. Without VNNI, oneDNN adds pairs of them in 16 bits and overflows."""
+    """Return whether int8 products are exact here, with the largest codes and weights that a layer can have."""
     ones = torch.ones(64, 64, device="cpu")
-    return bool(Int8Linear(ones, ones[0])(ones.clone()).allclose(65 * ones))
+    weight = ones * ones.new_tensor([1, 0, 0, 1]).tile(16)
+    return bool(Int8Linear(weight, ones[0])(ones.clone()).allclose(33 * ones))

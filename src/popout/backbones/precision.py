@@ -49,7 +49,7 @@ def _fastest_on_cpu() -> Precision:
     native = {name for name, present in torch.cpu.get_capabilities().items() if present is True}
     return Precision(
         torch.bfloat16 if native & {"avx512_bf16", "amx_bf16"} else torch.float32,
-        bool(native & {"avx512_vnni", "avx_vnni"}) and is_exact(),
+        "avx2" in native and is_exact(),
     )
 
 
