@@ -1,7 +1,7 @@
 """The papers' protocols, run through a model's public verbs. Metrics are in percent, as means over concepts."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from popout.data.dataset import Record
 from popout.data.masks import read_mask
-from popout.evaluation.metrics import HIT, Metrics, PixelAccumulator, RankingAccumulator
+from popout.evaluation.coco import true_boxes
+from popout.evaluation.metrics import HIT, LOW_THRESHOLD, Metrics, PixelAccumulator, RankingAccumulator, percent
 from popout.evaluation.protocol import ExemplarSet, Protocol
 from popout.evaluation.seen_classes import unseen
 from popout.io.labels.entry import whole_pixels
@@ -21,7 +22,6 @@ from popout.structures.drawing import captioned, shrunk
 from popout.structures.result import Result
 from popout.structures.scene import Scene
 
-LOW_THRESHOLD = 0.02  # Average precision needs the boxes with low scores too.
 RECALL_AT = (1, 10, 100)
 PICTURES = 4  # How many images `draw_examples` draws.
 
@@ -92,11 +92,6 @@ class DiscoveryAccumulator:
         return percent({**self.hits, "class_corloc": by_class, "pixel_ap": [self.pixels.average_precision()]})
 
 
-def percent(values: Mapping[str, Sequence[float]]) -> Metrics:
-    """Return the mean of each list in percent. NaN values are skipped, and so is a list with no others."""
-    return {name: round(100 * float(np.nanmean(v)), 1) for name, v in sorted(values.items()) if not np.isnan(v).all()}
-
-
 def mean_metrics(searches: list[ConceptAccumulator]) -> Metrics:
     """Return each metric's mean over some concepts, in percent."""
     each = [search.metrics() for search in searches]
@@ -146,8 +141,7 @@ def observe(
 
 def truth(record: Record, label: str | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Return an image's true boxes (N, 4), of one class or of all, and which of them are difficult (N,)."""
-    chosen = [instance for instance in record.instances or [] if label in (None, instance.label)]
-    return np.reshape([i.xyxy for i in chosen], (-1, 4)), np.array([i.difficult for i in chosen], bool)
+    return true_boxes(record.instances or [], label)
 
 
 def _identify(model: Model, scene: Scene, record: Record, searches: list[ConceptAccumulator]) -> None:

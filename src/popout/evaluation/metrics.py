@@ -1,5 +1,6 @@
 """The papers' metrics, as accumulators of predictions. They know nothing of models."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,9 +8,15 @@ import numpy as np
 from popout.structures.boxes import Boxes, iou
 
 HIT = 0.5  # A box is right if its IoU with a true box is above this.
+LOW_THRESHOLD = 0.02  # Average precision needs the boxes with low scores too.
 LEVELS = 1024  # The number of bins in a histogram of saliency.
 
 Metrics = dict[str, float]  # Values in percent, by the metric's name.
+
+
+def percent(values: Mapping[str, Sequence[float]]) -> Metrics:
+    """Return the mean of each list in percent. NaN values are skipped, and so is a list with no others."""
+    return {name: round(100 * float(np.nanmean(v)), 1) for name, v in sorted(values.items()) if not np.isnan(v).all()}
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -9,8 +10,9 @@ import numpy as np
 from PIL import Image
 
 from popout.data.dataset import Dataset, Record
+from popout.io.exemplars import read_concept
 from popout.io.images import read_image
-from popout.io.labels.entry import Box, whole_pixels
+from popout.io.labels.entry import Box, Instance, whole_pixels
 from popout.model import Model
 from popout.structures.concept import Concept
 
@@ -34,6 +36,10 @@ class ExemplarSet:
     def concept(self, model: Model) -> Concept:
         """Build the concept from the exemplars' crops."""
         return model.concept(cropped(self.like), cropped(self.unlike))
+
+    def boxed(self) -> Concept:
+        """Build the named concept from the exemplars as boxes on their images, which also tells their size."""
+        return read_concept(self.like, self.unlike, self.label)
 
     def came_from(self, record: Record) -> bool:
         """Tell whether any exemplar was cut from this image."""
@@ -67,11 +73,16 @@ def some_images(records: list[Record], most: int) -> list[Record]:
 
 def draw_sets(records: list[Record], exemplars: int, sets: int) -> list[ExemplarSet]:
     """Draw `sets` sets of `exemplars` random objects for each class. Only those marked difficult are left out."""
+    return draw_sets_from(((r.path, r.instances or []) for r in some_images(records, len(records))), exemplars, sets)
+
+
+def draw_sets_from(images: Iterable[tuple[str, list[Instance]]], exemplars: int, sets: int) -> list[ExemplarSet]:
+    """As `draw_sets`, given each image's path and objects."""
     pools, random = defaultdict(list), np.random.default_rng(0)
-    for record in some_images(records, len(records)):
-        for instance in record.instances or []:
+    for path, instances in images:
+        for instance in instances:
             if not instance.difficult:
-                pools[instance.label].append((record.path, instance.xyxy))
+                pools[instance.label].append((path, instance.xyxy))
     return [
         ExemplarSet(label, [pool[i] for i in random.permutation(len(pool))[:exemplars]])
         for label, pool in sorted(pools.items())
