@@ -1,9 +1,15 @@
 """Writing small videos for tests."""
 
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
+from PIL import Image
+
+from popout import Boxes, Result
+from popout.structures.frame import Frame
+from popout.structures.masks import Masks
 
 
 def numbered(count, size=(64, 48)):
@@ -30,3 +36,11 @@ def write_video(path, frames, rate=10, times=None, codec="libx264", prepare=None
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
+
+
+def frame_result(number, xyxy, labels=None, names=(), rate=10, image=None):
+    """A result with these boxes on a frame that is grey unless `image` is given. Each mask fills its box."""
+    frame = Frame(image or Image.new("RGB", (321, 181), "grey"), Path("a.mp4"), number, number / rate)
+    boxes = Boxes.of(xyxy, np.full(len(xyxy), 0.9), labels)
+    masks = Masks.of(np.ones((len(boxes), 1, 1)), boxes.xyxy, boxes.xyxy, frame.size)
+    return Result(0.9, (0, 0), boxes, frame, None, list(names), masks.within)

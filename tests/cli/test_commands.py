@@ -14,26 +14,9 @@ import pytest
 import typer
 
 from popout import PopoutError
-from popout.cli import COMMANDS, app, main
+from popout.cli import COMMANDS, app
 from popout.cli.serve import serve
 from popout.io.manifest import Manifest
-
-
-@pytest.fixture
-def popout(model, photos, park, tmp_path, monkeypatch, capsys):
-    """Runs the command in a folder that has cat.png and in/park.png."""
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "in").mkdir()
-    photos["chelsea"].save("cat.png")
-    park.save("in/park.png")
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["popout", *arguments])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_json_equals_the_library(popout, model, park, cat):
@@ -135,6 +118,11 @@ def test_a_folder_as_users_have_it(popout, park, tmp_path):
         ("detect in --examples in --concept a.concept", "either --examples PATH or --concept FILE"),
         ("detect in --examples empty", "no usable examples"),
         ("detect in --examples in --json --csv", "not both"),
+        ("detect in --model fast", "fast has no classes of its own"),
+        ("discover in --csv --counts", "not both"),
+        ("discover in --every 0", "every must be"),
+        ("discover in --track", "through a video"),
+        ("discover in --crops in", "give another folder"),
         ("detect --concept a.concept b.concept", "name an image"),
         ("detect in --concept missing.concept", "missing.concept"),
         pytest.param("detect in --concept" + " a.concept" * 101, "101 classes", id="too many classes"),

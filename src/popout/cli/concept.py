@@ -1,5 +1,6 @@
 """The `concept` command, and reading concepts from any command's options."""
 
+import re
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +10,12 @@ from typer import Argument
 
 from popout.cli.options import Like, Unlike
 from popout.errors import InputError, OnError
+from popout.io.folders import is_video
 from popout.io.options import check_class_count, parse_box
 
 if TYPE_CHECKING:
     from popout.io.exemplars import ExemplarLike
+    from popout.io.images import ImageLike
     from popout.structures.concept import Concept
 
 
@@ -55,7 +58,7 @@ def concepts_from_options(
     from popout.structures.concept import Concept
 
     if bool(examples) == bool(saved):
-        raise InputError("say what to look for, with either --examples PATH or --concept FILE")
+        raise InputError("say what to look for, with either --examples PATH or --concept FILE, or a trained --model")
     if examples:
         with tempfile.TemporaryDirectory() as scratch:
             concepts = read_examples(examples, [image.absolute() for image in images], on_error, Path(scratch)).concepts
@@ -69,5 +72,16 @@ def _exemplar(text: str) -> "ExemplarLike":
     """Parse `dog.jpg` or `dog.jpg@40,60,300,280`. If a file has the whole text as its name, that file is meant."""
     path, at, box = text.rpartition("@")
     if not at or Path(text).exists() or not ("," in box or Path(path).is_file()):
+        return _image_or_frame(text)
+    return _image_or_frame(path), parse_box(box, text)
+
+
+def _image_or_frame(text: str) -> "ImageLike":
+    """Return an image's path as it is, the first frame of `clip.mp4`, or frame 120 of `clip.mp4#120`."""
+    numbered = None if Path(text).exists() else re.fullmatch(r"(.+)#(\d{1,9})", text)
+    path, number = (Path(numbered[1]), int(numbered[2])) if numbered else (Path(text), 0)
+    if not is_video(path):
         return text
-    return path, parse_box(box, text)
+    from popout.io.video import read_frame
+
+    return read_frame(path, number)

@@ -1,4 +1,4 @@
-"""The commands that run a model on images: `find`, `detect`, `identify` and `discover`."""
+"""The commands that run a model on images and videos: `find`, `detect`, `identify` and `discover`."""
 
 import gc
 from pathlib import Path
@@ -8,9 +8,11 @@ import typer
 from typer import Argument, Option
 
 from popout.cli.concept import concept_from_options, concepts_from_options
+from popout.cli.job import Job
 from popout.cli.options import Device, ExamplesPath, Like, Source, Unlike
+from popout.cli.report import UNNAMED, Counts, Csv, Format, Json, chosen_format
 from popout.errors import InputError
-from popout.io.folders import list_images
+from popout.io.folders import is_video, list_images
 from popout.io.options import check_options
 from popout.io.terminal import print_error
 
@@ -18,20 +20,36 @@ if TYPE_CHECKING:
     from popout.model import Model
 
 Inputs = Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...", readable=False, show_default=False)]
+Media = Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER_OR_VIDEO...", readable=False, show_default=False)]
 Saved = Annotated[Path | None, Option("--concept", metavar="FILE", help="A saved concept, in place of --like.")]
 Threshold = Annotated[float, Option(help="Keep the boxes that score at least this, from 0 to 1.")]
 Out = Annotated[Path | None, Option(metavar="DIR", file_okay=False, help="Write a picture of each result here.")]
-Json = Annotated[bool, Option("--json", help="Print a line of JSON for each image, and no table.")]
+Drawn = Annotated[
+    Path | None, Option(metavar="DIR", file_okay=False, help="Write each image and video here, with its boxes drawn.")
+]
+Crops = Annotated[
+    Path | None, Option(metavar="DIR", file_okay=False, help="Write each object here, transparent outside its mask.")
+]
+Every = Annotated[
+    str | None,
+    Option(metavar="STEP", help="Of videos, use one frame in so many (10) or so many seconds (0.5s). By default, all."),
+]
+Track = Annotated[bool, Option("--track", help="Follow objects through videos: give each an id, and count it once.")]
 
 
 def find(
-    inputs: Inputs,
+    inputs: Media,
     like: Like = None,
     unlike: Unlike = None,
     saved: Saved = None,
     threshold: Threshold = 0.5,
-    out: Out = None,
+    out: Drawn = None,
+    crops: Crops = None,
     as_json: Json = False,
+    as_csv: Csv = False,
+    as_counts: Counts = False,
+    every: Every = None,
+    track: Track = False,
     source: Source = None,
     device: Device = "auto",
 ) -> None:
@@ -41,55 +59,69 @@ def find(
     Examples:
       popout find photos/ --like dog.jpg --out pictures/
       popout find park.jpg --like yard.jpg@40,60,300,280 --unlike cat.jpg --json
+      popout find belt.mp4 --like belt.mp4#30@40,60,120,140 --track --counts
     """
     check_options(threshold)
-    images, concept = list_images(inputs), concept_from_options(like, unlike, saved)
-    model = _load(source, device)
-    from popout.cli.folder_job import run
+    job = Job.of(inputs, chosen_format(as_json, as_csv, as_counts), out, crops, every, track)
+    concept, model = concept_from_options(like, unlike, saved), _load(source, device)
+    from popout.cli.folder_job import each_scene, run
 
-    raise typer.Exit(run(model, images, lambda scene: model.find(scene, concept, threshold), out, as_json))
+    predict = each_scene(model, lambda scene: model.find(scene, concept, threshold))
+    raise typer.Exit(run(job, predict, [concept.name or UNNAMED]))
 
 
 def detect(
-    inputs: Inputs,
+    inputs: Media,
     examples: ExamplesPath = None,
     saved: Annotated[
         list[Path] | None, Option("--concept", metavar="FILE...", help="A saved concept for each class.")
     ] = None,
     threshold: Threshold = 0.5,
-    out: Out = None,
+    out: Drawn = None,
+    crops: Crops = None,
     as_json: Json = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print a row of CSV for each box, and no table.")] = False,
+    as_csv: Csv = False,
+    as_counts: Counts = False,
+    every: Every = None,
+    track: Track = False,
     source: Source = None,
     device: Device = "auto",
 ) -> None:
     """Find several classes at once. They compete, so that each object gets one class.
 
+    A model from `popout train` needs no examples, and finds its own classes.
+
     \b
     Examples:
       popout detect shelves/ --examples products/ --csv
       popout detect shelf.jpg --concept cola.concept fanta.concept --model accurate --out pictures/
+      popout detect aisle.mov --model mine/ --every 0.5s --counts
     """
     check_options(threshold)
-    if as_json and as_csv:
-        raise InputError("give --json or --csv, not both")
     from popout.structures.concept import SUFFIX
 
     # The parser takes one file after `--concept`, and leaves any further ones among the inputs.
     further = [path for path in inputs if saved and path.suffix == SUFFIX]
     if further == inputs:
         raise InputError("name an image or a folder to search, besides the concepts")
-    images, errors = list_images(path for path in inputs if path not in further), []
+    inputs = [path for path in inputs if path not in further]
+    job, errors = Job.of(inputs, chosen_format(as_json, as_csv, as_counts), out, crops, every, track), []
 
     def report(error: InputError) -> None:
         print_error(error)
         errors.append(error)
 
-    concepts = concepts_from_options(examples, [*(saved or []), *further], images, report)
+    concepts = None
+    if examples or saved or not source:
+        images = [file for file in job.files if not is_video(file)]
+        concepts = concepts_from_options(examples, [*(saved or []), *further], images, report)
     model = _load(source, device)
-    from popout.cli.folder_job import run
+    classes = [str(concept.name) for concept in concepts] if concepts else model.classes
+    if not classes:
+        raise InputError(f"{source} has no classes of its own; give --examples PATH or --concept FILE, or train it")
+    from popout.cli.folder_job import each_scene, run
 
-    status = run(model, images, lambda scene: model.detect(scene, concepts, threshold), out, as_json, as_csv=as_csv)
+    status = run(job, each_scene(model, lambda scene: model.detect(scene, concepts, threshold)), classes)
     raise typer.Exit(max(status, int(bool(errors))))
 
 
@@ -111,18 +143,24 @@ def identify(
     """
     images, concept = list_images(inputs), concept_from_options(like, unlike, saved)
     model = _load(source, device)
-    from popout.cli.folder_job import run
+    from popout.cli.folder_job import run_identify
 
-    raise typer.Exit(run(model, images, lambda scene: model.identify(scene, concept), out, as_json, crops=True))
+    format: Format = "json" if as_json else "table"
+    raise typer.Exit(run_identify(model, images, lambda scene: model.identify(scene, concept), out, format))
 
 
 def discover(
-    inputs: Inputs,
+    inputs: Media,
     top: Annotated[int, Option(help="Return at most this many boxes for an image.")] = 10,
     threshold: Threshold = 0.5,
     sampling: Annotated[str | None, Option(help="How to pick boxes: nms, coherent or the model's default.")] = None,
-    out: Out = None,
+    out: Drawn = None,
+    crops: Crops = None,
     as_json: Json = False,
+    as_csv: Csv = False,
+    as_counts: Counts = False,
+    every: Every = None,
+    track: Track = False,
     source: Source = None,
     device: Device = "auto",
 ) -> None:
@@ -133,11 +171,11 @@ def discover(
       popout discover photos/ --top 3 --out pictures/
     """
     check_options(threshold, top, sampling)
-    images = list_images(inputs)
+    job = Job.of(inputs, chosen_format(as_json, as_csv, as_counts), out, crops, every, track)
     model = _load(source, device)
-    from popout.cli.folder_job import run
+    from popout.cli.folder_job import each_scene, run
 
-    raise typer.Exit(run(model, images, lambda scene: model.discover(scene, top, threshold, sampling), out, as_json))
+    raise typer.Exit(run(job, each_scene(model, lambda scene: model.discover(scene, top, threshold, sampling))))
 
 
 def _load(source: str | None, device: str) -> "Model":

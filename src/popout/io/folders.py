@@ -15,6 +15,8 @@ VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv
 VIDEO_SUFFIXES |= {".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".h264", ".h265", ".hevc"}
 # These mark popout's own pictures and videos, which replace no user's file and are never read from a folder.
 PICTURE_SUFFIX, VIDEO_SUFFIX = ".popout.png", ".popout.mp4"
+# A folder of crops inside an input folder gets this marker, so that the next run doesn't take its crops for inputs.
+CROPS_MARKER, CROP_SUFFIX = ".popout-crops", ".crop.png"
 ANNOTATE_WORK, THUMBNAILS = ".popout-annotate", "thumbnails"  # Subfolders of `annotate`'s output.
 
 
@@ -29,17 +31,20 @@ def images_in(folder: Path, suffixes: Container[str] = SUFFIXES) -> Iterator[Pat
     Links are followed, and a folder that several of them reach is listed once.
     """
     seen: set[Path] = set()
+    crop_folders: set[Path] = set()
     for parent, folders, files in os.walk(folder, followlinks=True, onerror=_refuse):
         real = Path(parent).resolve()
         if real in seen or (ANNOTATE_WORK in folders and len(seen)):
             folders.clear()
             continue
+        if (CROPS_MARKER in files and seen) or Path(parent).parent in crop_folders:
+            crop_folders.add(Path(parent))
         seen.add(real)
+        outputs = (PICTURE_SUFFIX, VIDEO_SUFFIX, *[CROP_SUFFIX] * (Path(parent) in crop_folders))
         ours = THUMBNAILS if ANNOTATE_WORK in folders else None
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != ours)
         for name in sorted(files):
-            hidden = name.startswith(".") or name.endswith((PICTURE_SUFFIX, VIDEO_SUFFIX))
-            if Path(name).suffix.lower() in suffixes and not hidden:
+            if Path(name).suffix.lower() in suffixes and not name.startswith(".") and not name.endswith(outputs):
                 yield Path(parent, name)
 
 
@@ -93,12 +98,16 @@ def keyed(images: Sequence[Path], on_error: Callable[[InputError], None]) -> Ite
 
 
 def picture_paths(images: Sequence[Path], out: Path) -> list[Path]:
-    """Return a distinct path under `out` for each image's picture, keeping its subfolders and its whole name."""
-    absolute = [_absolute(image) for image in images]
+    """Return a distinct path under `out` for each image's picture, or each video's, keeping its subfolders and name."""
+    return [out / f"{name}{VIDEO_SUFFIX if is_video(name) else PICTURE_SUFFIX}" for name in relative_names(images)]
+
+
+def relative_names(files: Sequence[Path]) -> list[Path]:
+    """Return each file's path below the deepest folder that holds them all."""
+    absolute = [_absolute(file) for file in files]
     shared = len(os.path.commonprefix([path.parent.parts for path in absolute]))  # noqa: RUF071 (of parts)
-    # On Windows, images on different drives have no common folder, so each drive becomes one.
-    places = [Path(*p.parts[shared:]) if shared else Path(p.drive.strip("\\:"), *p.parts[1:]) for p in absolute]
-    return [out / f"{place}{PICTURE_SUFFIX}" for place in places]
+    # On Windows, files on different drives have no common folder, so each drive becomes one.
+    return [Path(*p.parts[shared:]) if shared else Path(p.drive.strip("\\:"), *p.parts[1:]) for p in absolute]
 
 
 def _absolute(path: Path) -> Path:

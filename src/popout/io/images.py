@@ -14,6 +14,7 @@ import pi_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from popout.errors import InputError, TooLargeError
+from popout.io.folders import is_video
 from popout.io.limits import MAX_PIXELS
 from popout.structures.raster import BACKDROP, Raster
 
@@ -131,6 +132,8 @@ def _opened(source: object, name: str, max_pixels: int) -> Iterator[Any]:
             f"{name} has more than {max_pixels / 1e6:g} megapixels; scale it down or cut it up"
         ) from None
     except UnidentifiedImageError:
+        if isinstance(source, str | os.PathLike) and is_video(Path(source)):
+            raise InputError(f"{name} is a video, not an image; popout.read_video gives its frames") from None
         raise InputError(f"{name} is empty or not an image") from None
     except Exception as error:  # Decoders report damage with many exception types.
         raise InputError(f"{name} can't be read: {getattr(error, 'strerror', None) or error}") from error

@@ -32,6 +32,7 @@ def draw_result(
     point: tuple[float, float] | None,
     names: Sequence[str] = (),
     masks: Masks | None = None,
+    tracks: np.ndarray | None = None,
 ) -> Image.Image:
     """Draw a saliency map (H, W), boxes, a point and mask outlines on a copy of the image, dimming what is not salient.
 
@@ -39,9 +40,21 @@ def draw_result(
     """
     weight = saliency[..., None]
     canvas = Image.fromarray((np.asarray(image) * (0.55 + 0.35 * weight) + 0.1 * GLOW * weight).astype(np.uint8))
-    pen, line = ImageDraw.Draw(canvas, "RGBA"), max(2, round(max(image.size) / 400))
+    draw_boxes(canvas, boxes, names, masks, tracks)
+    if point:
+        line = _line_width(image)
+        ImageDraw.Draw(canvas).circle(point, 1.5 * line, fill="white", outline=SHADE, width=line // 2)
+    return canvas
+
+
+def draw_boxes(
+    image: Image.Image, boxes: Boxes, names: Sequence[str], masks: Masks | None, tracks: np.ndarray | None
+) -> None:
+    """Draw boxes, their tags and any masks' outlines on the image itself, coloured by track or else by class."""
+    pen, line = ImageDraw.Draw(image, "RGBA"), _line_width(image)
+    colours = [class_colour(number) for number in (boxes.labels if tracks is None else tracks)]
     for i in reversed(range(len(boxes))):
-        colour, xyxy = class_colour(boxes.labels[i]), boxes.xyxy[i]
+        colour, xyxy = colours[i], boxes.xyxy[i]
         width = int(np.clip(min(xyxy[2:] - xyxy[:2]) // 20, 1, line))
         # The frame lies outside the box, and is fainter where there is an outline to look at.
         frame = xyxy + np.array([-width, -width, width - 1, width - 1])
@@ -50,21 +63,28 @@ def draw_result(
             for outline in masks.outlines(i):
                 points = (np.vstack([outline, outline[:1]]) * np.divide(image.size, masks.size) - 0.5).round()
                 pen.line(points.ravel().tolist(), colour, width)
-    _draw_tags(pen, image.size, boxes, names, max(11, 5 * line))
-    if point:
-        pen.circle(point, 1.5 * line, fill="white", outline=SHADE, width=line // 2)
-    return canvas
+    texts = [f"{score:.2f}" for score in boxes.scores] if tracks is None else [f"#{track}" for track in tracks]
+    _draw_tags(pen, image, boxes, names, texts, colours)
+
+
+def _line_width(image: Image.Image) -> int:
+    return max(2, round(max(image.size) / 400))
 
 
 def _draw_tags(
-    pen: ImageDraw.ImageDraw, size: tuple[int, int], boxes: Boxes, names: Sequence[str], text_size: int
+    pen: ImageDraw.ImageDraw,
+    image: Image.Image,
+    boxes: Boxes,
+    names: Sequence[str],
+    texts: list[str],
+    colours: list[tuple[int, ...]],
 ) -> None:
-    """Write each box's class and score beside it, best first, wherever that hides no other tag and no small object.
+    """Write each box's class and text beside it, best first, wherever that hides no other tag and no small object.
 
     In a crowd that leaves most boxes to their colour, but every class is named once, where its tag hides least.
     """
+    size, text_size = image.size, max(11, 5 * _line_width(image))
     font, height = ImageFont.load_default(text_size), round(1.3 * text_size)
-    texts = [f"{score:.2f}" for score in boxes.scores]
     if names:
         texts = [f"{' '.join(names[i].split())[:MAX_NAME]} {text}" for i, text in zip(boxes.labels, texts, strict=True)]
     places = [
@@ -85,7 +105,7 @@ def _draw_tags(
         if i not in tags and len(tags) < MAX_TAGS and (costs := hidden(i)).min() == 0:
             tags[i] = places[i][costs.argmin()]
     for i, (x0, y0, x1, y1) in tags.items():
-        pen.rectangle((x0, y0, x1 - 1, y1 - 1), (*class_colour(boxes.labels[i]), 220))
+        pen.rectangle((x0, y0, x1 - 1, y1 - 1), (*colours[i], 220))
         pen.text((x0 + 2, (y0 + y1) / 2), texts[i], SHADE, font, "lm")
 
 
