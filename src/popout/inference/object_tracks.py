@@ -27,10 +27,11 @@ class TrackingConfig:
     max_confirm_frames: int = 10  # This bounds that wait, and with it the frames that are held in memory.
     lost_seconds: float = 2.0  # An object keeps its id for this long while it is hidden or missed.
     reach: float = 0.5  # How far a box may lie from where its object was expected.
-    lost_reach: float = 1.0  # What each second without a box adds to the reach.
+    lost_reach: float = 1.5  # What each second without a box adds to the reach.
     start_reach: float = 1.0  # The reach of a new object, whose speed is not yet known,
     start_speed: float = 4.0  # and what each second adds to that.
-    agility: float = 8.0  # The Kalman filter's process noise, for a second. More follows turns, and also jitter.
+    agility: float = 4.0  # The Kalman filter's process noise, for a second. More follows turns, and also jitter.
+    lost_weight: float = 1.0  # Distance that each second without a box adds.
     size_weight: float = 0.3  # Weight of a difference in size against one in place.
     colour_weight: float = 0.5  # Distance between boxes that share no colour.
     class_weight: float = 0.1  # Distance between boxes of different classes.
@@ -132,7 +133,9 @@ class _Linker(Distance):
         )
         # An object that has left the frame must not pass its id to one that enters there.
         has_left = ((expected < 0) | (expected > self._size)).any(1) & (unseen > self._interval)
-        return np.where(has_left, np.inf, offsets / reach + mismatch)
+        # The nearest pairs match first, whatever their reach, so that a lost object can't take a followed one's box.
+        distances = offsets / config.reach + mismatch + config.lost_weight * unseen
+        return np.where(has_left | (offsets / reach + mismatch >= 1), np.inf, distances / (1 + distances))
 
 
 def _colour_histograms(result: Result) -> np.ndarray:
