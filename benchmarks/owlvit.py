@@ -13,10 +13,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
-from transformers import OwlViTForObjectDetection
+from transformers import OwlViTConfig, OwlViTForObjectDetection
 
 from popout.backbones.precision import choose_device, choose_precision
 from popout.structures.boxes import Boxes, iou, nms_groups
+from popout.structures.tensors import constant, upload
 
 REPOSITORY, SIDE, NMS_IOU = "google/owlvit-base-patch32", 768, 0.3
 MEAN, STD = (0.4815, 0.4578, 0.4082), (0.2686, 0.2613, 0.2758)
@@ -47,12 +48,19 @@ def load(name: str | None = None, device: str = "auto") -> "OwlVit":
 
 
 class OwlVit:
-    """The detector. It is spared its own image processor, which would only make it slower."""
+    """The detector. It is spared its own image processor, which would only make it slower.
 
-    def __init__(self, dtype: str, attention: str, device: str, repository: str = REPOSITORY) -> None:
-        self._model = OwlViTForObjectDetection.from_pretrained(
-            repository, dtype=getattr(torch, dtype), attn_implementation=attention, use_kernels=False
-        ).to(device)
+    With no `repository`, it is B/32 with random weights, which takes the same time and needs no download.
+    """
+
+    def __init__(self, dtype: str, attention: str, device: str, repository: str | None = REPOSITORY) -> None:
+        if repository:
+            options = {"dtype": getattr(torch, dtype), "attn_implementation": attention, "use_kernels": False}
+            self._model = OwlViTForObjectDetection.from_pretrained(repository, **options).to(device)
+        else:
+            with torch.device(device):
+                self._model = OwlViTForObjectDetection(OwlViTConfig(attn_implementation=attention))
+            self._model.to(getattr(torch, dtype)).eval()
         for head in (self._model.box_head, self._model.class_head):  # 16 bits would round their boxes and scores.
             head.float()
 
@@ -76,6 +84,12 @@ class OwlVit:
         embeddings = torch.stack([concept.embedding for concept in concepts])
         return xyxy, self._model.class_predictor(cells, embeddings[None])[0][0].cpu().numpy()
 
+    @torch.inference_mode()
+    def match_batch(self, pixels: Tensor, concept: Concept) -> tuple[Tensor, Tensor]:
+        """Return the boxes (B, N, 4) and logits (B, N, 1) of (B, SIDE, SIDE, 3) uint8 pixels, all on the device."""
+        cells, boxes = self._cells_and_boxes(pixels)
+        return boxes, self._model.class_predictor(cells, concept.embedding.expand(len(cells), 1, -1))[0]
+
     def detect(self, image: Picture, concepts: Sequence[Concept], threshold: float = 0.5) -> Result:
         """Find concepts that compete, so that each box has its best one."""
         xyxy, logits = self.match(image, concepts)
@@ -90,11 +104,14 @@ class OwlVit:
     def _encode(self, image: Picture) -> tuple[Tensor, np.ndarray, tuple[int, int]]:
         """Return the features (1, N, C) and the boxes (N, 4) of the image's cells, and its size."""
         rgb = (Image.open(image) if isinstance(image, Path) else image).convert("RGB")
-        pixels = torch.from_numpy(np.array(rgb.resize((SIDE, SIDE)))).to(self._model.device) / 255
-        pixels = (pixels - pixels.new_tensor(MEAN)) / pixels.new_tensor(STD)
-        grid = self._model.image_embedder(pixels.permute(2, 0, 1)[None].to(self._model.dtype))[0].float()
-        centres, sizes = np.hsplit(self._model.box_predictor(grid.flatten(1, 2), grid)[0].cpu().numpy(), 2)
-        return grid.flatten(1, 2), np.c_[centres - sizes / 2, centres + sizes / 2].clip(0, 1) * (rgb.size * 2), rgb.size
+        cells, boxes = self._cells_and_boxes(upload([np.asarray(rgb.resize((SIDE, SIDE)))], self._model.device))
+        centres, sizes = np.hsplit(boxes[0].cpu().numpy(), 2)
+        return cells, np.c_[centres - sizes / 2, centres + sizes / 2].clip(0, 1) * (rgb.size * 2), rgb.size
+
+    def _cells_and_boxes(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        pixels = (pixels / 255 - constant(MEAN, pixels.device)) / constant(STD, pixels.device)
+        grid = self._model.image_embedder(pixels.permute(0, 3, 1, 2).to(self._model.dtype))[0].float()
+        return grid.flatten(1, 2), self._model.box_predictor(grid.flatten(1, 2), grid)
 
 
 def _suppressed(xyxy: np.ndarray, logits: np.ndarray, threshold: float) -> Boxes:

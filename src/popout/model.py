@@ -1,18 +1,21 @@
 """The model, and its verbs."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from popout.backbones.precision import choose_device
 from popout.errors import InputError, ModelError
-from popout.inference.method import Method, TopDownHalf
+from popout.inference.batches import attempted, in_batches
+from popout.inference.method import BatchedBottomUp, BatchedTopDown, BottomUpHalf, ClosedSetPart, Method, TopDownHalf
+from popout.inference.views import PatchScene
 from popout.io.classes import read_class_concepts, read_class_names
 from popout.io.exemplars import ExemplarLike, read_concept
 from popout.io.images import ImageLike, read_image
@@ -26,7 +29,8 @@ from popout.structures.result import Result
 from popout.structures.scene import Scene
 
 METHODS = {"fast": "popout.inference.fast:Fast", "paper": "popout.papers.method:Paper"}  # Each is imported when used.
-BATCH_PIXELS = 30_000_000  # The most pixels of decoded images that wait for the encoder.
+
+Outcome = TypeVar("Outcome")
 
 
 def load(source: str | os.PathLike[str] | None = None, device: str = "auto") -> "Model":
@@ -75,25 +79,17 @@ class Model:
         self._method.encode([scene], False)
         return scene
 
-    def encode_many(self, images: Iterable[ImageLike], crops: bool = False) -> Iterator[Scene | InputError]:
+    def encode_many(self, images: Iterable[ImageLike | Scene], crops: bool = False) -> Iterator[Scene | InputError]:
         """Encode images in batches, and yield each one's scene, or the error that it caused, in order.
 
         `crops` prepares the scenes for `identify`, which reads fewer patches than `find` and `discover`.
         """
-        waiting: list[Scene | InputError] = []
-        scenes: list[Scene] = []
-        for image in images:
-            try:
-                waiting.append(scene := self._scene(image))
-                scenes.append(scene)
-            except InputError as error:
-                waiting.append(error)
-            if len(scenes) >= self._method.batch_size(crops) or sum(s.width * s.height for s in scenes) >= BATCH_PIXELS:
-                self._method.encode(scenes, crops)
-                yield from waiting
-                waiting, scenes = [], []
-        self._method.encode(scenes, crops)
-        yield from waiting
+
+        def start(scenes: list[Scene]) -> Callable[[], list[Scene]]:
+            self._method.encode(scenes, crops)
+            return lambda: scenes
+
+        return self._in_batches(images, start, crops)
 
     def find(self, image: ImageLike | Scene, concept: Concept, threshold: float = 0.5) -> Result:
         """Find the concept in an image, with one box for each instance that scores `threshold` or more."""
@@ -105,6 +101,18 @@ class Model:
         concepts = list(concepts)
         return self._top_down(*concepts).find_each(self._scene(image), concepts, threshold) if concepts else []
 
+    def find_many(
+        self, images: Iterable[ImageLike | Scene], concept: Concept, threshold: float = 0.5
+    ) -> Iterator[Result | InputError]:
+        """Yield what `find` gives for each image, or the error that the image caused, in order.
+
+        On a GPU this is many times as fast, since the images are searched in batches while threads decode the next.
+        """
+        check_options(threshold)
+        if isinstance(top_down := self._top_down(concept), BatchedTopDown):
+            return self._in_batches(images, lambda scenes: top_down.start_detecting(scenes, [concept], threshold))
+        return self._one_by_one(images, partial(self.find, concept=concept, threshold=threshold))
+
     def detect(
         self, image: ImageLike | Scene, concepts: Iterable[Concept] | None = None, threshold: float = 0.5
     ) -> Result:
@@ -115,16 +123,24 @@ class Model:
         """
         check_options(threshold)
         if concepts is None:
-            if not self._method.closed_set:
-                raise InputError("this model has no classes of its own; give concepts, or make one with popout train")
-            found = self._method.closed_set.detect(self._scene(image), list(self.class_concepts.values()), threshold)
+            found = self._closed_set().detect(self._scene(image), list(self.class_concepts.values()), threshold)
             return replace(found, names=list(self.classes))
-        concepts = [concepts] if isinstance(concepts, Concept | str) else list(concepts)
-        top_down = self._top_down(*concepts)
-        if not 1 <= len(concepts) <= MAX_CLASSES:
-            raise InputError(f"detect takes 1 to {MAX_CLASSES} concepts, not {len(concepts)}")
-        names = [str(i) if concept.name is None else concept.name for i, concept in enumerate(concepts)]
-        return replace(top_down.detect(self._scene(image), concepts, threshold), names=names)
+        concepts, names = self._competing(concepts)
+        return replace(self._top_down().detect(self._scene(image), concepts, threshold), names=names)
+
+    def detect_many(
+        self, images: Iterable[ImageLike | Scene], concepts: Iterable[Concept] | None = None, threshold: float = 0.5
+    ) -> Iterator[Result | InputError]:
+        """Yield what `detect` gives for each image, or the error that it caused, in order and as `find_many` does."""
+        check_options(threshold)
+        if concepts is None:
+            self._closed_set()
+            return self._one_by_one(images, partial(self.detect, threshold=threshold))
+        chosen, names = self._competing(concepts)
+        if not isinstance(top_down := self._top_down(), BatchedTopDown):
+            return self._one_by_one(images, partial(self.detect, concepts=chosen, threshold=threshold))
+        outcomes = self._in_batches(images, lambda scenes: top_down.start_detecting(scenes, chosen, threshold))
+        return (replace(found, names=list(names)) if isinstance(found, Result) else found for found in outcomes)
 
     def identify(self, image: ImageLike | Scene, concept: Concept) -> float:
         """Return the probability that the object which fills `image` is of the concept's class."""
@@ -138,9 +154,16 @@ class Model:
         `sampling` is "nms" or "coherent"; by default, the one that is better for the model's method.
         """
         check_options(threshold, top, sampling)
-        if not self._method.bottom_up:
-            raise ModelError("this model has no discovery half, so it can't discover; use the bundled model")
-        return self._method.bottom_up.discover(self._scene(image), top, threshold, sampling)
+        return self._bottom_up().discover(self._scene(image), top, threshold, sampling)
+
+    def discover_many(
+        self, images: Iterable[ImageLike | Scene], top: int = 10, threshold: float = 0.5, sampling: str | None = None
+    ) -> Iterator[Result | InputError]:
+        """Yield what `discover` gives for each image, or the error that it caused, in order and as `find_many` does."""
+        check_options(threshold, top, sampling)
+        if isinstance(half := self._bottom_up(), BatchedBottomUp):
+            return self._in_batches(images, lambda scenes: half.start_discovering(scenes, top, threshold, sampling))
+        return self._one_by_one(images, partial(self.discover, top=top, threshold=threshold, sampling=sampling))
 
     def describe(self, image: ImageLike | Scene, xyxy: np.ndarray) -> np.ndarray:
         """Return a feature vector (N, D) for each of (N, 4) boxes in pixels. No label has shaped these features."""
@@ -159,6 +182,45 @@ class Model:
 
     def _scene(self, image: ImageLike | Scene) -> Scene:
         return self._method.scene(image if isinstance(image, Scene) else read_image(image, draft=self.manifest.drafts))
+
+    def _in_batches(
+        self,
+        images: Iterable[ImageLike | Scene],
+        start: Callable[[list[Scene]], Callable[[], Sequence[Outcome]]],
+        crops: bool = False,
+    ) -> Iterator[Outcome | InputError]:
+        def read(image: ImageLike | Scene) -> Scene:
+            if isinstance(scene := self._scene(image), PatchScene):
+                scene.prepare(scene.as_crop if crops else scene.whole)
+            return scene
+
+        if isinstance(images, str | bytes | os.PathLike):
+            raise InputError("give a list or another iterable of images here, and not one path or one image's bytes")
+        return in_batches(images, read, start, self._method.batch_size(crops), overlap=self.device.type == "cuda")
+
+    def _one_by_one(
+        self, images: Iterable[ImageLike | Scene], verb: Callable[[Scene], Result]
+    ) -> Iterator[Result | InputError]:
+        """Encode the images in batches, and apply a `verb` that has no batched form to each."""
+        return (attempted(verb, scene) if isinstance(scene, Scene) else scene for scene in self.encode_many(images))
+
+    def _competing(self, concepts: Iterable[Concept]) -> tuple[list[Concept], list[str]]:
+        """Check the concepts that `detect` was given, and return them with their names."""
+        concepts = [concepts] if isinstance(concepts, Concept | str) else list(concepts)
+        self._top_down(*concepts)
+        if not 1 <= len(concepts) <= MAX_CLASSES:
+            raise InputError(f"detect takes 1 to {MAX_CLASSES} concepts, not {len(concepts)}")
+        return concepts, [str(i) if concept.name is None else concept.name for i, concept in enumerate(concepts)]
+
+    def _closed_set(self) -> ClosedSetPart[Scene]:
+        if not self._method.closed_set:
+            raise InputError("this model has no classes of its own; give concepts, or make one with popout train")
+        return self._method.closed_set
+
+    def _bottom_up(self) -> BottomUpHalf[Scene]:
+        if not self._method.bottom_up:
+            raise ModelError("this model has no discovery half, so it can't discover; use the bundled model")
+        return self._method.bottom_up
 
     def _top_down(self, *concepts: Concept) -> TopDownHalf[Scene]:
         """Return the top-down half, after checking that there is one and that these are concepts."""

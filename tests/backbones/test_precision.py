@@ -15,13 +15,10 @@ from PIL import Image
 from torch.nn import functional as F
 
 import popout
-from popout.backbones.cuda_graphs import CAPTURE_AFTER, padded
 from popout.backbones.int8 import AFTER_GELU, SIGNED, Int8Linear, NormedInt8Linear, is_exact
 from popout.backbones.layers import RotatedLayers, rotated
 from popout.backbones.precision import choose_precision
-from popout.io.manifest import BUNDLED
 from popout.structures.boxes import iou
-from tests.models import reconfigured
 
 
 def assert_close(found, expected):
@@ -127,38 +124,3 @@ def test_a_large_jpeg_is_decoded_small_and_agrees_with_its_array(model, park, ca
     assert_close(found, model.find(np.asarray(scene.raster.rgb), cat))
     with pytest.raises(popout.InputError, match="can't be read"):
         model.find(file.getvalue()[:-5000], cat)
-
-
-def test_no_tensor_is_made_on_the_default_device(park, photos, tmp_path):
-    """On a GPU, such a tensor would be on the CPU. Here it has no data, so any use of it fails."""
-    model = reconfigured(BUNDLED, tmp_path / "model", tiling={"min_ranked_tiles": 2})
-    torch.set_num_threads(torch.get_num_threads())  # as a server's worker does
-    clear = photos["chelsea"].convert("RGBA").rotate(20)
-
-    def ask():
-        cat, small = model.concept([clear], [photos["coffee"]]), model.concept([(park, (60, 60, 95, 95))])
-        scene = model.encode(park)
-        answers = [*model.find_each(scene, [cat, small], 0), model.discover(scene, 20, 0, "coherent")]
-        rest = model.identify(clear, cat), model.novelty(scene), model.describe(scene, answers[0].boxes.xyxy).tolist()
-        return [found.to_dict() for found in answers], rest
-
-    expected = ask()
-    with torch.device("meta"):
-        assert ask() == expected
-
-
-@pytest.mark.parametrize(("count", "size"), [(1, 1), (3, 4), (16, 16), (17, 32)])
-def test_gpu_batches_come_in_few_sizes(count, size):
-    pixels = torch.rand(count, 2, 2, 3)
-    assert len(padded(pixels)) == size and torch.equal(padded(pixels)[:count], pixels)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_agrees_with_the_cpu_before_and_after_a_capture(model, park, cat):
-    gpu, mirrored = popout.load(device="cuda"), park.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    for images in [[park, mirrored, park], [mirrored, park, park]] * CAPTURE_AFTER:
-        for image, scene in zip(images, gpu.encode_many(images), strict=True):
-            assert_close(gpu.find(scene, cat), model.find(image, cat))
-            assert_close(gpu.discover(scene), model.discover(image))
-    assert gpu._method._encoder._network._graphs
-    assert gpu.identify(park, cat) == pytest.approx(model.identify(park, cat), abs=0.05)

@@ -89,9 +89,9 @@ def test_empty_tiles_of_a_large_frame_are_skipped(model, photos, monkeypatch):
     first = with_coins(photos["coffee"].resize((2400, 1600)), photos, true[:2] + 40)
     scene = model.encode(with_coins(photos["rocket"].resize((2400, 1600)), photos, true))
     searcher, searched = model._method.top_down, []
-    search_view, tiling = searcher.search_view, replace(CONFIG, min_ranked_tiles=50)  # This frame has 70 fine tiles.
+    start, tiling = searcher._ranker.start, replace(CONFIG, min_ranked_tiles=50)  # This frame has 70 fine tiles.
     monkeypatch.setattr(searcher, "config", replace(model.config, tiling=tiling))
-    monkeypatch.setattr(searcher, "search_view", lambda *given: searched.append(1) or search_view(*given))
+    monkeypatch.setattr(searcher._ranker, "start", lambda views, sought: searched.extend(views) or start(views, sought))
     assert f1(model.find(scene, model.concept([(first, box) for box in true[:2] + 40])), true) > 0.85
     assert len(searched) < sum(map(len, plan_levels(2400, 1600, 28, CONFIG))) / 2
 

@@ -8,7 +8,14 @@ from torch.nn import functional as F
 
 from popout.config import RankerConfig
 from popout.modeling.exemplars import Exemplars, sample_templates, unit_cells
-from popout.modeling.matching import PRIOR_CHANNELS, concept_maps, mirrored_maps, transposed_maps, view_maps
+from popout.modeling.matching import (
+    PRIOR_CHANNELS,
+    concept_maps,
+    covariance_factors,
+    mirrored_maps,
+    transposed_maps,
+    view_maps,
+)
 
 CHANNELS, CONCEPTS = 6, [0, 0, 1]
 # How each change moves a grid (rows, columns, ...), and boxes (N, 4) in a view of some width.
@@ -46,7 +53,9 @@ def maps(seed, change):
     exemplars = Exemplars(*map(torch.cat, zip(*sampled, strict=True)), [], torch.tensor(CONCEPTS))
     dense = {name: torch.randn(2, count)[:, order] for name in ("mask_logits", "box_logits", "cosines")}
     outputs = SimpleNamespace(presence=torch.randn(2), base_class=torch.rand(2), **dense)
-    return view_maps(image), concept_maps(cells, view.colours, exemplars, outputs, RankerConfig())
+    return view_maps(image), concept_maps(
+        cells, covariance_factors(cells, 0.3), view.colours, exemplars, outputs, RankerConfig()
+    )
 
 
 @pytest.mark.parametrize("seed", range(8))

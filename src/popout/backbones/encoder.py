@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from torch import Tensor
 
-from popout.backbones.cuda_graphs import GraphReplay
+from popout.backbones.cuda_graphs import GraphReplay, full_batch
+from popout.backbones.memory import keep_freed_memory
 from popout.backbones.precision import choose_precision
 from popout.backbones.preprocessing import cell_colours, resize
 from popout.backbones.vit import VisionTransformer
@@ -16,9 +19,10 @@ from popout.backbones.weights import locate
 from popout.config import EncoderConfig, PretrainedWeights
 from popout.structures.features import Features, grid_shape
 from popout.structures.raster import BACKDROP, Window
+from popout.structures.tensors import upload
 
 # Patches in one forward pass. On a CPU, larger batches fall out of the cache and get slower.
-BATCH_PATCHES = {"cpu": 700, "cuda": 32 * 600}
+BATCH_PATCHES = {"cpu": 700, "cuda": 32 * 640}
 
 
 class Encoder:
@@ -30,10 +34,10 @@ class Encoder:
         self.weights, self.config, self.device, self.keys = weights, config, device, keys
         self.precision = choose_precision(device)
         network = VisionTransformer(load_file(locate(weights)), config, device, self.precision)
-        self._network = GraphReplay(network) if device.type == "cuda" else network
         self.patch_size: int = network.patch_size
-        # Once it has freed a block this large, glibc keeps smaller ones rather than fault them in again on each pass.
-        torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+        encode = partial(_encode, network, keys)
+        self._network = GraphReplay(encode, device) if device.type == "cuda" else encode
+        keep_freed_memory()
 
     def fit(self, image: Image.Image, patches: int | None = None, window: Window | None = None) -> np.ndarray:
         """Resize an image, or a window of it, to about `patches` patches (by default a scene's): (H, W, 3) uint8."""
@@ -55,19 +59,16 @@ class Encoder:
         for i, view in enumerate(views):
             by_shape[view.shape[0] // self.patch_size, view.shape[1] // self.patch_size].append(i)
         for (rows, columns), members in by_shape.items():
-            step = max(1, BATCH_PATCHES[self.device.type] // (rows * columns))
+            step = full_batch(BATCH_PATCHES[self.device.type] // (rows * columns))
             for batch in (members[start : start + step] for start in range(0, len(members), step)):
-                tokens = self._network(torch.from_numpy(np.stack([views[i] for i in batch])).to(self.device))
-                grids = {
-                    "patches": tokens.keys if self.keys else tokens.patches,
-                    "intermediate": tokens.intermediate,
-                    "queries_and_keys": tokens.queries_and_keys,
-                    "attention": tokens.attention * rows * columns,
-                }
-                for j, i in enumerate(batch):
-                    encoded[i] = Features(
-                        embedding=tokens.embedding[j].half(),
-                        colours=cell_colours(views[i], self.patch_size).to(self.device),
-                        **{name: grid[j].unflatten(0, (rows, columns)).half() for name, grid in grids.items()},
-                    )
+                features = self._network(upload([views[i] for i in batch], self.device))
+                encoded.update(zip(batch, features.unbind(), strict=True))
         return [encoded[i] for i in range(len(views))]
+
+
+def _encode(network: VisionTransformer, keys: bool, pixels: Tensor) -> Features:
+    """Return the features of a batch of (B, H, W, 3) uint8 pixels."""
+    tokens, colours = network(pixels), cell_colours(pixels, network.patch_size)
+    attention = tokens.attention * tokens.attention.shape[1]
+    grids = tokens.keys if keys else tokens.patches, tokens.intermediate, tokens.queries_and_keys, attention
+    return Features(tokens.embedding.half(), *(grid.unflatten(1, colours.shape[1:3]).half() for grid in grids), colours)

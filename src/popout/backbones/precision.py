@@ -1,6 +1,7 @@
 """The device and the arithmetic that an encoder runs on."""
 
 import os
+import re
 from dataclasses import dataclass
 from functools import cache
 
@@ -24,13 +25,31 @@ class Precision:
 
 
 def choose_device(name: str) -> torch.device:
-    """Return the device for "auto", "cpu", "cuda" or "cuda:N"."""
+    """Return the device for "auto", "cpu", "cuda" or "cuda:N". "auto" takes the first GPU that torch can use."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        usable = (gpu for gpu in range(torch.cuda.device_count()) if torch.cuda.is_available() and _has_kernels(gpu))
+        return next((torch.device("cuda", gpu) for gpu in usable), torch.device("cpu"))
     kind, _, index = str(name).partition(":")
-    if name == "cpu" or (kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count()))):
+    if name == "cpu":
         return torch.device(name)
-    raise InputError(f"there is no device {name!r} here; use auto, cpu, or cuda or cuda:N on a machine with a GPU")
+    if kind != "cuda" or (index or "0") not in map(str, range(torch.cuda.device_count())):
+        raise InputError(f"there is no device {name!r} here; use auto, cpu, or cuda or cuda:N on a machine with a GPU")
+    if not torch.cuda.is_available() or not _has_kernels(int(index or 0)):
+        raise InputError(
+            f"torch {torch.__version__} can't run on the GPU {name!r}; "
+            "install a build of torch that suits this GPU and its driver, or use the device cpu"
+        )
+    return torch.device("cuda", int(index or 0))
+
+
+def _has_kernels(gpu: int) -> bool:
+    """Return whether this build of torch has code for a GPU. `is_available` is true even for one that it lacks."""
+    major, minor = torch.cuda.get_device_capability(gpu)
+    for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list())):
+        # Machine code runs on later GPUs of its own generation, and PTX on every later GPU.
+        if int(number) <= 10 * major + minor and (kind == "compute" or int(number) // 10 == major):
+            return True
+    return torch.version.hip is not None  # AMD's GPUs have other names.
 
 
 def choose_precision(device: torch.device) -> Precision:

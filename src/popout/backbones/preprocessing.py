@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from popout.structures.raster import Window
+from popout.structures.tensors import constant
 
 
 def resize(image: Image.Image, window: Window, height: int, width: int) -> np.ndarray:
@@ -22,10 +23,11 @@ def resize(image: Image.Image, window: Window, height: int, width: int) -> np.nd
     return resized[0].permute(1, 2, 0).contiguous().numpy()
 
 
-def cell_colours(pixels: np.ndarray, patch_size: int) -> Tensor:
-    """Return each cell's mean lightness, redness and yellowness (rows, columns, 3). A gap of 0.4 is easy to see.
+def cell_colours(pixels: Tensor, patch_size: int) -> Tensor:
+    """Return each cell's mean lightness, redness and yellowness (B, rows, columns, 3), from (B, H, W, 3) uint8.
 
-    The encoder is trained to disregard colour, yet colour may be all that tells two products or two stains apart.
+    A gap of 0.4 is easy to see. The encoder is trained to disregard colour, yet colour may be all that tells two
+    products or two stains apart.
     """
-    rgb = torch.from_numpy(np.array(Image.fromarray(pixels).reduce(patch_size))) / 255
-    return (rgb @ rgb.new_tensor([[1.0, 8, 4], [1, -8, 4], [1, 0, -8]])).half()
+    rgb = F.avg_pool2d(pixels.permute(0, 3, 1, 2).float(), patch_size).permute(0, 2, 3, 1).round() / 255
+    return (rgb @ constant(((1, 8, 4), (1, -8, 4), (1, 0, -8)), rgb.device)).half()

@@ -1,6 +1,5 @@
 """The `fast` method, whose two halves share one pass of a frozen encoder. `Method` describes its interface."""
 
-import math
 from collections import defaultdict
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from popout.backbones.cuda_graphs import full_batch
 from popout.backbones.encoder import BATCH_PATCHES, Encoder
 from popout.config import ModelConfig
 from popout.inference.bottom_up.discovery import Discoverer
@@ -24,6 +24,8 @@ from popout.structures.grid_boxes import cell_coverage
 from popout.structures.masks import Masks
 from popout.structures.raster import Raster
 from popout.structures.scene import Scene
+
+GPU_PASSES = 4  # Passes of the encoder in one batch. Images come in several shapes, and each pass takes one.
 
 
 class Fast:
@@ -55,9 +57,10 @@ class Fast:
         return PatchScene(image.raster if isinstance(image, Scene) else image, self._encoder)
 
     def batch_size(self, crops: bool) -> int:
-        """Return how many scenes, or crops, fill one pass of the encoder."""
+        """Return how many scenes, or crops, are best worked on together."""
         patches = self._config.encoder.crop_patches if crops else self._config.encoder.scene_patches
-        return math.ceil(BATCH_PATCHES[self._encoder.device.type] / patches)
+        device = self._encoder.device.type
+        return full_batch(BATCH_PATCHES[device] // patches) * (GPU_PASSES if device == "cuda" else 1)
 
     def encode(self, scenes: list[PatchScene], crops: bool) -> None:
         """Encode each scene's whole view or, with `crops`, its view as a crop."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from popout.backbones.precision import mixed_precision
 from popout.config import MaskHeadConfig
 from popout.inference.views import PatchScene, View
+from popout.io.progress import watched
 from popout.modeling.mask_head import MaskHead, cell_similarities, similarity_maps
 from popout.structures.boxes import area, intersection
 from popout.structures.covering import cover, with_margin
@@ -26,7 +27,7 @@ def box_masks(head: MaskHead, scene: PatchScene, xyxy: np.ndarray) -> Masks:
     """Return the mask of the object in each of (N, 4) boxes, in pixels of the scene."""
     size, samples = scene.raster.size, head.config.samples
     grids = np.zeros((len(xyxy), samples, samples), np.uint8)
-    for members, pixels, maps in head_inputs(scene, xyxy, head.config):
+    for members, pixels, maps in watched(head_inputs(scene, xyxy, head.config), 0):
         with mixed_precision(maps.device):
             grids[members] = (255 * head(pixels, maps).sigmoid()).round().byte().cpu().numpy()
     return Masks(list(grids), mask_windows(xyxy, size, head.config), xyxy, size)

@@ -1,10 +1,11 @@
 """What a method must provide for `Model` to run it. Each method has its own type of scene."""
 
-from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
+from popout.errors import InputError
 from popout.structures.concept import Concept
 from popout.structures.masks import Masks
 from popout.structures.raster import Raster
@@ -46,6 +47,27 @@ class BottomUpHalf(Protocol[SceneInput]):
 
     def novelty(self, scene: SceneInput) -> float | None:
         """Return how far the scene is from the corpus, if the method can tell."""
+
+
+Finish = Callable[[], Sequence[Result | InputError]]  # It waits for the device, and gives each scene's outcome.
+
+
+@runtime_checkable
+class BatchedTopDown(Protocol[SceneInput]):
+    """A top-down half that can search many scenes at once."""
+
+    def start_detecting(self, scenes: Sequence[SceneInput], concepts: Sequence[Concept], threshold: float) -> Finish:
+        """Start `detect` on each scene. With one concept, that is `find`."""
+
+
+@runtime_checkable
+class BatchedBottomUp(Protocol[SceneInput]):
+    """A bottom-up half that can work on many scenes at once."""
+
+    def start_discovering(
+        self, scenes: Sequence[SceneInput], top: int, threshold: float, sampling: str | None
+    ) -> Finish:
+        """Start `discover` on each scene."""
 
 
 class Method(Protocol[SceneType]):

@@ -11,10 +11,12 @@ from torch import Tensor
 
 from popout.backbones.encoder import Encoder
 from popout.backbones.precision import mixed_precision
+from popout.backbones.preprocessing import resize
 from popout.config import EdgeConfig
 from popout.inference.edges import Edges
+from popout.inference.threads import in_threads
 from popout.structures.boxes import side
-from popout.structures.features import Features
+from popout.structures.features import Features, grid_shape
 from popout.structures.raster import Raster, Window
 from popout.structures.scene import Scene
 
@@ -39,9 +41,12 @@ class View:
 
     def peak(self, cells: np.ndarray) -> tuple[float, float]:
         """Return the centre of the highest of the `cells` (rows, columns), as x and y in pixels of the image."""
-        row, column = np.unravel_index(cells.argmax(), cells.shape)
-        x, y, _, _ = self.to_pixels(np.array([column, row] * 2) + 0.5, cells.shape).tolist()
-        return x, y
+        return self.centre_of(int(cells.argmax()), cells.shape)
+
+    def centre_of(self, cell: int, shape: tuple[int, ...]) -> tuple[float, float]:
+        """Return the x and y, in pixels of the image, of the cell that has this index in a grid of this `shape`."""
+        (x0, y0, x1, y1), (row, column) = self.window, divmod(cell, shape[1])
+        return float(x0 + (column + 0.5) * (x1 - x0) / shape[1]), float(y0 + (row + 0.5) * (y1 - y0) / shape[0])
 
 
 class PatchScene(Scene):
@@ -53,12 +58,30 @@ class PatchScene(Scene):
         self.whole = View((0, 0, self.width, self.height))
         self.as_crop = View(raster.opaque_part((0, 0, *raster.size)) or self.whole.window, is_crop=True)
         self._features: dict[View, Features] = {}
+        self._pixels: dict[View, np.ndarray] = {}
         self._blank: dict[View, bool] = {}
+
+    def shape(self, view: View) -> tuple[int, int]:
+        """Return the rows and columns of a view's grid, without encoding it."""
+        (x0, y0, x1, y1), config = view.window, self.encoder.config
+        patches = config.crop_patches if view.is_crop else config.scene_patches
+        return grid_shape(x1 - x0, y1 - y0, patches, config.max_aspect)
 
     def pixels(self, view: View) -> np.ndarray:
         """Return a view's pixels as the encoder reads them: (H, W, 3) uint8."""
-        image, window = self.raster.showing(view.window)
-        return self.encoder.fit(image, self.encoder.config.crop_patches if view.is_crop else None, window)
+        if view in self._pixels:
+            return self._pixels[view]
+        rows, columns = self.shape(view)
+        return resize(
+            *self.raster.showing(view.window), rows * self.encoder.patch_size, columns * self.encoder.patch_size
+        )
+
+    def prepare(self, view: View) -> None:
+        """Do the host's part of encoding a view, and keep its pixels until it is forgotten. Threads can do this."""
+        if view not in self._pixels:
+            pixels = self.pixels(view)
+            ranges = pixels.max(0).max(0) - pixels.min(0).min(0)
+            self._blank[view], self._pixels[view] = bool(ranges.max() <= self.encoder.config.blank_range), pixels
 
     def pixel_tensor(self, view: View) -> Tensor:
         """Return those pixels on the encoder's device, as (3, H, W) floats from -0.5 to 0.5."""
@@ -66,16 +89,18 @@ class PatchScene(Scene):
 
     def cell_side(self, view: View) -> float:
         """Return the side of one cell of a view, in pixels of the image."""
-        return side(view.window) / math.sqrt(math.prod(self.features(view).shape))
+        return side(view.window) / math.sqrt(math.prod(self.shape(view)))
 
     def features(self, view: View) -> Features:
         """Return a view's features, encoding it if need be."""
-        encode_views([(self, view)])
+        if view not in self._features:
+            encode_views([(self, view)])
         return self._features[view]
 
     def forget(self, view: View) -> None:
-        """Free a view's features. They are computed again if something asks for them."""
-        del self._features[view]
+        """Free a view's features and pixels. They are computed again if something asks for them."""
+        self._features.pop(view, None)
+        self._pixels.pop(view, None)
 
     @property
     def encoded_views(self) -> list[View]:
@@ -85,18 +110,14 @@ class PatchScene(Scene):
     def is_blank(self, view: View) -> bool:
         """Return whether a view is one flat colour. The heads would otherwise read shapes into its features."""
         if view not in self._blank:
-            self._note_blank(view, self.pixels(view))
+            self.prepare(view)
         return self._blank[view]
-
-    def _note_blank(self, view: View, pixels: np.ndarray) -> None:
-        ranges = pixels.max(0).max(0) - pixels.min(0).min(0)
-        self._blank[view] = bool(ranges.max() <= self.encoder.config.blank_range)
 
     def opacity(self, view: View) -> Tensor | None:
         """Return the opaque share (N,) of each of a view's cells, or None if the image has no transparency."""
         if self.raster.alpha is None:
             return None
-        cells = self.raster.alpha.resize(self.features(view).shape[::-1], Image.Resampling.BOX, view.window)
+        cells = self.raster.alpha.resize(self.shape(view)[::-1], Image.Resampling.BOX, view.window)
         return torch.tensor(list(cells.tobytes()), device=self.encoder.device) / 255
 
     def attention_affinity(self, view: View) -> Tensor:
@@ -110,16 +131,28 @@ class PatchScene(Scene):
 
     def edges(self, view: View, config: EdgeConfig) -> Edges:
         """Return what draws a map on this view's grid along the image's edges."""
-        return self.derived(
-            ("edges", view), lambda: Edges(*self.raster.showing(view.window), self.features(view).shape, config)
-        )
+        return self.derived(("edges", view), lambda: Edges(*self.raster.showing(view.window), self.shape(view), config))
 
 
-def encode_views(wanted: Sequence[tuple[PatchScene, View]]) -> None:
+SceneView = tuple[PatchScene, View]
+
+
+def prepare_views(views: Sequence[SceneView]) -> None:
+    """Resize those views that need it. For a GPU, which would otherwise wait, that is done in threads."""
+    missing = [(scene, view) for scene, view in views if view not in scene._pixels]
+    if len(missing) > 1 and missing[0][0].encoder.device.type == "cuda":
+        for scene, view in missing:
+            scene.raster.showing(view.window)  # A large JPEG is decoded in full here, and not by every thread.
+        list(in_threads(lambda pair: pair[0].prepare(pair[1]), missing, missing.__len__))
+    for scene, view in missing:
+        scene.prepare(view)
+
+
+def encode_views(wanted: Sequence[SceneView]) -> None:
     """Encode, in batches, those views that are not encoded yet. They share an encoder, and all or none are crops."""
     if missing := [(scene, view) for scene, view in wanted if view not in scene._features]:
+        prepare_views(missing)
         encoder, pixels = missing[0][0].encoder, [scene.pixels(view) for scene, view in missing]
         encoded = encoder.encode_crops(pixels) if missing[0][1].is_crop else encoder(pixels)
-        for (scene, view), shown, features in zip(missing, pixels, encoded, strict=True):
-            scene._note_blank(view, shown)
+        for (scene, view), features in zip(missing, encoded, strict=True):
             scene._features[view] = features

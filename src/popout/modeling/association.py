@@ -62,9 +62,9 @@ class Association(nn.Module):
         return F.normalize((centred @ self.intermediate_whitening).float(), dim=-1)
 
     def cells(self, view: Features) -> Tensor:
-        """Return a view's patches and intermediate features as unit vectors (2, N, C), in the space of `describe`."""
+        """Return a view's patches and intermediate features as unit vectors (..., 2, N, C), as `describe` does."""
         patches = self.whiten(self.unit_patches(view.patches))
-        return torch.stack([patches, self.unit_intermediate(view.intermediate)]).flatten(1, 2)
+        return torch.stack([patches, self.unit_intermediate(view.intermediate)], -4).flatten(-3, -2)
 
     def distinct(self, means: Tensor) -> Tensor:
         """Whiten objects' mean patches (..., C) further, for comparing one crop with another."""

@@ -50,17 +50,17 @@ class BaseClasses(nn.Module):
         return nn.functional.pad(logits[..., 0].float(), (1, 0)).masked_fill(~self.usable(), MASKED_LOGIT)
 
     def classify(self, probe: Tensor, vectors: Tensor) -> Tensor:
-        """Return the probability (N, S) that each of the `vectors` (N, C) is of each base class, by a `probe`."""
+        """Return the probability (..., S) that each of the `vectors` (..., C) is of each base class, by a `probe`."""
         logits = (vectors @ probe[:-1]).float() + probe[-1]
-        return logits.masked_fill(~self.usable(), MASKED_LOGIT).softmax(-1)[:, 1:]
+        return logits.masked_fill(~self.usable(), MASKED_LOGIT).softmax(-1)[..., 1:]
 
 
 def with_logits(probabilities: Tensor) -> Tensor:
-    """Stack probabilities (N, S) with their logits, scaled to about the same range: (2, N, S)."""
-    return torch.stack([probabilities, probabilities.logit(1e-4) / 8 + 0.5])
+    """Stack probabilities (..., N, S) with their logits, scaled to about the same range: (..., 2, N, S)."""
+    return torch.stack([probabilities, probabilities.logit(1e-4) / 8 + 0.5], -3)
 
 
 def base_class_inputs(routing: Tensor, classified: Tensor) -> Tensor:
-    """Return the heads' inputs (M, N, 3) from M concepts' `routing` (M, S) and the output of `with_logits`."""
-    probability, logit = (routing @ classified.flatten(0, 1).T).float().chunk(2, 1)
+    """Return the heads' inputs (..., M, N, 3) from M concepts' `routing` (M, S) and the output of `with_logits`."""
+    probability, logit = (routing @ classified.flatten(-3, -2).mT).float().chunk(2, -1)
     return torch.stack([probability, logit, routing.sum(1, keepdim=True).expand_as(logit)], -1)

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from popout.config import BoxHeadConfig
 from popout.structures.features import cell_centres
 from popout.structures.grid_boxes import clip_to_grid
+from popout.structures.tensors import constant
 
 POSITION_CHANNELS = 4  # Of each attention head, for x, y and their squares. The rest carry content.
 
@@ -31,7 +32,7 @@ class BoxHead(nn.Module):
         cells = self.embed(patches * channels**0.5)
         cells = (cells + self.mix(self.neighbours(cells.permute(0, 3, 1, 2)).permute(0, 2, 3, 1))).flatten(1, 2)
         places = cell_centres(rows, columns, patches.device)
-        extent = places.new_tensor([columns, rows])
+        extent = constant((columns, rows), places.device)
         state, own = _of_queried(cells, queried), _of_queried(places.expand(count, -1, -1), queried)
         centre, size, rounds = own, torch.full_like(own, self._start_size), []
         for refine in self.rounds:
@@ -42,8 +43,9 @@ class BoxHead(nn.Module):
         return torch.stack(rounds)
 
     def predict(self, patches: Tensor, affinity: Tensor) -> Tensor:
-        """Return each cell's final xyxy (N, 4) for one grid of unit `patches` (rows, columns, C)."""
-        return clip_to_grid(self(patches[None], affinity[None])[-1, 0], *patches.shape[:2])
+        """Return each cell's final xyxy (..., N, 4), from unit `patches` (..., rows, columns, C)."""
+        xyxy = self(patches.reshape(-1, *patches.shape[-3:]), affinity.reshape(-1, *affinity.shape[-3:]))[-1]
+        return clip_to_grid(xyxy, *patches.shape[-3:-1]).view(*patches.shape[:-3], -1, 4)
 
 
 class _Round(nn.Module):

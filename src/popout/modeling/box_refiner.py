@@ -10,6 +10,7 @@ from popout.config import RankerConfig
 from popout.modeling.matching import PRIOR_CHANNELS
 from popout.modeling.proposer import MAP_CHANNELS
 from popout.modeling.roi import crop_and_resize, grown
+from popout.structures.grid_boxes import as_shares
 
 SAMPLES = 48  # Pixels along each side of the window around a box.
 SCALARS = PRIOR_CHANNELS + 4
@@ -25,10 +26,10 @@ class Refined(NamedTuple):
 
 
 def window_pixels(pixels: Tensor, shares: Tensor, samples: int) -> Tensor:
-    """Resample R windows of a view's `pixels` (3, H, W) to (R, 3, samples, samples), without aliasing large ones."""
-    step = (shares[:, 2:] - shares[:, :2]).mean(1) * sum(pixels.shape[1:]) / 2 / samples
+    """Resample R windows of `pixels` (..., 3, H, W) to (..., R, 3, samples, samples), without aliasing large ones."""
+    step = (shares[..., 2:] - shares[..., :2]).mean(-1) * sum(pixels.shape[-2:]) / 2 / samples
     fine, coarse = (crop_and_resize(level, shares, samples) for level in (pixels, F.avg_pool2d(pixels, 4)))
-    return fine.lerp(coarse, ((step - 1) / 3).clamp(0, 1)[:, None, None, None])
+    return fine.lerp(coarse, ((step - 1) / 3).clamp(0, 1)[..., None, None, None])
 
 
 class BoxRefiner(nn.Module):
@@ -52,17 +53,17 @@ class BoxRefiner(nn.Module):
         """Sample the inputs of `forward` around R boxes `xyxy`, in cells.
 
         `pixels` (3, H, W) are the view's, from -0.5 to 0.5. `maps` (R, MAP_CHANNELS, rows, columns) and `priors`
-        (R, PRIOR_CHANNELS) are those of each box's concept.
+        (R, PRIOR_CHANNELS) are those of each box's concept. Given a batch of views, it lists all their boxes in a row.
         """
-        shares = grown(xyxy, self.context) / xyxy.new_tensor(maps.shape[:1:-1]).tile(2)
-        crops = window_pixels(pixels, shares, SAMPLES)
+        shares = as_shares(grown(xyxy, self.context), *maps.shape[-2:])
+        crops, priors = window_pixels(pixels, shares, SAMPLES).flatten(0, -4), priors.flatten(0, -2)
         crops = crops - crops.mean((2, 3), keepdim=True)
         crops = crops / (crops.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.02)
-        width, height = (xyxy[:, 2:] - xyxy[:, :2]).log().T
+        width, height = (xyxy[..., 2:] - xyxy[..., :2]).log().flatten(0, -2).T
         side, aspect = (width + height) / 2 - 1.5, width - height
         gaps = [2 * (side - priors[:, 0]) * priors[:, 2], 2 * (aspect - priors[:, 1])]
         scalars = torch.cat([priors, torch.stack([side, aspect, *gaps], 1).clamp(-3, 3)], 1)
-        return crops, crop_and_resize(maps, shares, SAMPLES // 4), scalars
+        return crops, crop_and_resize(maps, shares, SAMPLES // 4).flatten(0, -4), scalars
 
     def forward(self, xyxy: Tensor, crops: Tensor, maps: Tensor, scalars: Tensor) -> Refined:
         """Refine R boxes `xyxy`, given their `windows`."""

@@ -9,7 +9,6 @@ attention for one, the head does worse on novel classes.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +20,7 @@ from popout.modeling.base_classes import BASE_CLASS_CHANNELS, base_class_inputs,
 from popout.modeling.box_head import BoxHead
 from popout.modeling.prompts import COMPARISONS, STATISTICS, ExemplarPriors, Pair, Prompts, compare, compare_scalars
 from popout.structures.features import Features, cell_centres
-from popout.structures.grid_boxes import cell_coverage, pairwise_iou
+from popout.structures.grid_boxes import cell_coverage
 
 CUES = 4  # Channels of `ImageFeatures.cues`.
 INPUT_CHANNELS = 11 * COMPARISONS + 3 + 5 * 4 + STATISTICS + CUES + 2 * BASE_CLASS_CHANNELS
@@ -31,7 +30,8 @@ INPUT_CHANNELS = 11 * COMPARISONS + 3 + 5 * 4 + STATISTICS + CUES + 2 * BASE_CLA
 class ImageFeatures:
     """Everything about a view of N cells that doesn't depend on the concept, so that one more concept is cheap.
 
-    A cell's "object" is the weighted mean of the cells in the box that it predicts.
+    A cell's "object" is the weighted mean of the cells in the box that it predicts. A batch of views has one more
+    dimension in front of each tensor.
     """
 
     shape: tuple[int, int]  # Rows and columns.
@@ -46,55 +46,48 @@ class ImageFeatures:
     colours: Tensor  # (N, 3), of its object.
     xyxy: Tensor  # (N, 4), the box that each cell predicts, in cells.
     cues: Tensor  # (N, 4): that box's size, how far off its centre the cell is, and the two cosines to `centres`.
-    same_box_iou: float
-
-    def similarities(self, cells: Tensor) -> Tensor:
-        """Return the cosine and the two affinities (Q, 3, N) between Q `cells` and every cell. Each is at most 1."""
-        return torch.cat([self.cosines[cells, None], self.affinity[:, cells].exp().transpose(0, 1)], 1)
-
-    @cached_property
-    def same_box(self) -> Tensor:
-        """A matrix (N, N) that is 1 where two cells predict the same box, and 0 elsewhere."""
-        return (pairwise_iou(self.xyxy, self.xyxy) > self.same_box_iou).float()
 
 
 @dataclass(frozen=True)
 class HeadOutputs:
     """The detector's outputs for M concepts. The logits of cells assume that the concept is in the view."""
 
-    presence_logits: Tensor  # (2, M): that the concept is in the view, by the head and by the best cosine alone.
+    presence_logits: Tensor  # (2, ..., M): that the concept is in the view, by the head and by the best cosine alone.
     base_class: Tensor  # (M,), the probability that the concept is a base class.
-    cosines: Tensor  # (M, N), of each patch to the exemplars' mean.
-    mask_logits: Tensor  # (M, N): that the cell shows the concept.
-    box_logits: Tensor  # (M, N): that the cell's box is an instance of it.
+    cosines: Tensor  # (..., M, N), of each patch to the exemplars' mean.
+    mask_logits: Tensor  # (..., M, N): that the cell shows the concept.
+    box_logits: Tensor  # (..., M, N): that the cell's box is an instance of it.
 
     @property
     def presence(self) -> Tensor:
-        """The logits (M,) that each concept is in the view. For a novel class, the plain cosine has half the say."""
+        """The logits (..., M) that each concept is in the view. For a novel class, the cosine has half the say."""
         return self.presence_logits[0].lerp(self.presence_logits[1], (1 - self.base_class) / 2)
 
     @classmethod
     def join(cls, parts: Sequence["HeadOutputs"]) -> "HeadOutputs":
         """Concatenate the outputs for several concepts."""
-        presence_logits, *others = zip(*(vars(part).values() for part in parts), strict=True)
-        return cls(torch.cat(presence_logits, 1), *map(torch.cat, others))
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(torch.cat(each, dim) for each, dim in zip(fields, _CONCEPT_DIMS, strict=True)))
 
-    def of(self, concept: int) -> "HeadOutputs":
-        """Return the outputs for one concept, as a batch of one."""
-        presence_logits, *others = vars(self).values()
-        return HeadOutputs(presence_logits[:, concept, None], *(values[concept, None] for values in others))
+    def of(self, concepts: Tensor) -> "HeadOutputs":
+        """Return the outputs for the concepts that have these indices."""
+        fields = zip(vars(self).values(), _CONCEPT_DIMS, strict=True)
+        return HeadOutputs(*(values.index_select(dim, concepts) for values, dim in fields))
 
     def against(self, negatives: "HeadOutputs", config: DetectorConfig) -> "HeadOutputs":
         """Lower the logits wherever the counter-examples fit better than the exemplars. The head barely heeds them."""
         lead, weight = negatives.cosines - self.cosines, config.negative_weight
-        where = (F.logsigmoid(self.mask_logits) + 8 * self.cosines).softmax(1)
-        overall, each = (where * lead).sum(1).clamp(min=0), (lead - config.negative_slack).clamp(min=0)
+        where = (F.logsigmoid(self.mask_logits) + 8 * self.cosines).softmax(-1)
+        overall, each = (where * lead).sum(-1).clamp(min=0), (lead - config.negative_slack).clamp(min=0)
         return replace(
             self,
             presence_logits=self.presence_logits - weight * overall,
             mask_logits=self.mask_logits - weight * each,
             box_logits=self.box_logits - weight * each,
         )
+
+
+_CONCEPT_DIMS = (-1, -1, -2, -2, -2)  # Of each field of `HeadOutputs`.
 
 
 class Detector(nn.Module):
@@ -112,92 +105,98 @@ class Detector(nn.Module):
         self.presence = nn.Sequential(nn.Linear(2 * width, width), nn.GELU(), nn.Linear(width, 1))
 
     def predict_boxes(self, view: Features, association: Association, affinity: Tensor) -> Tensor:
-        """Return the box (N, 4) that each cell predicts, in cells. `affinity` is the view's `attention_affinity`."""
+        """Return the box (..., N, 4) that each cell predicts, in cells, given the view's `attention_affinity`."""
         return self.box_head.predict(association.unit_patches(view.patches), affinity)
 
     def image_features(
         self, view: Features, association: Association, affinity: Tensor, xyxy: Tensor, domain: Tensor | None = None
     ) -> ImageFeatures:
-        """Prepare a view for any concept, given its `affinity` (2, N, N) and the boxes `xyxy` from `predict_boxes`.
+        """Prepare a view or a batch for any concept, given its `affinity` and the `xyxy` from `predict_boxes`.
 
         Training may add a `domain` vector (C,) to all features, to imitate an unfamiliar domain.
         """
         cells, embedding = association.cells(view), association.unit_embeddings(view.embedding)
         if domain is not None:
             cells, embedding = _centred(cells, -domain), _centred(embedding, -domain)
-        (patches, intermediate), centres, base = cells, cells.mean(1), association.base_classes
-        centred = _centred(cells, self.config.centring_share * centres[:, None])
-        product = centred[0] @ centred[0].T
+        (patches, intermediate), centres, base = cells.unbind(-3), cells.mean(-2), association.base_classes
+        centred = _centred(cells, self.config.centring_share * centres[..., None, :])
+        product = centred[..., 0, :, :] @ centred[..., 0, :, :].mT
         cosines, inside = product.float(), cell_coverage(xyxy, *view.shape)
-        in_box, linked = inside * (cosines.clamp(min=0) + 0.05), (5 * cosines).add(affinity[1], alpha=3).softmax(1)
-        in_box = (in_box / in_box.sum(1, keepdim=True)).to(product.dtype)
+        in_box = inside.mul_(cosines.clamp(min=0).add_(0.05))
+        in_box = in_box.div_(in_box.sum(-1, keepdim=True)).to(product.dtype)
+        linked = (5 * cosines).add_(affinity[..., 1, :, :], alpha=3).softmax(-1)
         pooled = [F.normalize((weights @ patches).float(), dim=-1) for weights in (in_box, linked)]
-        probabilities = base.classify(base.patch_probe, torch.cat([patches, intermediate], 1))
-        sides, middles = xyxy[:, 2:] - xyxy[:, :2], (xyxy[:, 2:] + xyxy[:, :2]) / 2
-        off_centre = ((cell_centres(*view.shape, xyxy.device) - middles) / sides).norm(dim=1).clamp(max=1)
+        probabilities = base.classify(base.patch_probe, torch.cat([patches, intermediate], -1))
+        sides, middles = xyxy[..., 2:] - xyxy[..., :2], (xyxy[..., 2:] + xyxy[..., :2]) / 2
+        off_centre = ((cell_centres(*view.shape, xyxy.device) - middles) / sides).norm(dim=-1).clamp(max=1)
+        typical = (cells @ centres[..., None])[..., 0].unbind(-2)
         return ImageFeatures(
             view.shape,
             embedding,
-            torch.stack([patches, *pooled]),
-            torch.stack([intermediate, F.normalize((in_box @ intermediate).float(), dim=-1)]),
-            with_logits(torch.cat([probabilities, (in_box @ probabilities).float()])),
+            torch.stack([patches, *pooled], -3),
+            torch.stack([intermediate, F.normalize((in_box @ intermediate).float(), dim=-1)], -3),
+            with_logits(torch.cat([probabilities, (in_box @ probabilities).float()], -2)),
             cosines,
             affinity,
             centres,
-            torch.cat([centred, _centred(pooled[0], centres[0])[None]]),
-            (in_box @ view.colours.flatten(0, 1).float()).float(),
+            torch.cat([centred, _centred(pooled[0], centres[..., :1, :])[..., None, :, :]], -3),
+            (in_box @ view.colours.flatten(-3, -2).float()).float(),
             xyxy,
-            torch.stack([sides.log().sum(1) / 6, off_centre, patches @ centres[0], intermediate @ centres[1]], -1),
-            self.config.same_box_iou,
+            torch.stack([sides.log().sum(-1) / 6, off_centre, *typical], -1),
         )
 
     def forward(self, image: ImageFeatures, prompts: Prompts, priors: ExemplarPriors) -> HeadOutputs:
-        """Compare every cell of a view with each of M concepts."""
-        weights, count, share = prompts.weights, len(image.xyxy), self._intermediate_share
-        direct = compare(image.vectors.flatten(0, 1), prompts.means, weights)
-        matches = F.linear(prompts.parts, image.vectors[0]).float()  # (M, K, parts, N)
-        nearest = matches.amax(2)
-        parts = torch.stack([(nearest * weights[..., None]).sum(1), nearest.amax(1)], -1)
-        parts_found = (matches.amax(3).mean(2) * weights).sum(1, keepdim=True)  # Are all the exemplars' parts here?
-        whole = compare(image.embedding[None], prompts.embeddings, weights)[:, 0]
-        overall = torch.cat([whole, parts_found, prompts.statistics], -1)[:, None].expand(-1, count, -1)
-        in_scene = compare(image.vectors[:2].flatten(0, 1), priors.means, weights)
-        intermediate = compare(image.intermediates.flatten(0, 1), priors.intermediates, weights)
-        centred = compare(image.centred[2], _centred_pair(priors.means, image.centres[0]), weights)
+        """Compare every cell of a view, or of a batch of views, with each of M concepts."""
+        weights, count, share = prompts.weights, image.xyxy.shape[-2], self._intermediate_share
+        vectors, (patches, intermediates, objects) = image.vectors.flatten(-3, -2), image.centred.unbind(-3)
+        direct = compare(vectors, prompts.means, weights)
+        matches = (prompts.parts.flatten(0, 2) @ vectors[..., :count, :].mT).float()
+        matches = matches.unflatten(-2, prompts.parts.shape[:3])  # (..., M, K, parts, N)
+        nearest = matches.amax(-2)
+        parts = torch.stack([(nearest * weights[..., None]).sum(-2), nearest.amax(-2)], -1)
+        parts_found = (matches.amax(-1).mean(-1) * weights).sum(-1, keepdim=True)  # Are all the exemplars' parts here?
+        whole = compare(image.embedding[..., None, :], prompts.embeddings, weights)[..., 0, :]
+        statistics = prompts.statistics.expand(*whole.shape[:-1], -1)
+        in_scene = compare(vectors[..., : 2 * count, :], priors.means, weights)
+        intermediate = compare(image.intermediates.flatten(-3, -2), priors.intermediates, weights)
+        centre, intermediate_centre = image.centres[..., None, None, :].unbind(-4)
+        centred = compare(objects, _centred_pair(priors.means, centre), weights)
         both = (prompts.means[0] + priors.means[0]) / 2, (prompts.means[1] + priors.means[1]) / 2
-        centres = self.config.centring_share * image.centres
-        contrast = compare(image.centred[0], _centred_pair(both, centres[0]), weights).lerp(
-            compare(image.centred[1], _centred_pair(priors.intermediates, centres[1]), weights), share
+        part = self.config.centring_share
+        contrast = compare(patches, _centred_pair(both, part * centre), weights).lerp(
+            compare(intermediates, _centred_pair(priors.intermediates, part * intermediate_centre), weights), share
         )
-        plain = self._above_floor(((direct[:, :count] + in_scene[:, :count]) / 2).lerp(intermediate[:, :count], share))
-        width, height = (image.xyxy[:, 2:] - image.xyxy[:, :2]).log().T
+        of_patches = [compared[..., :count, :] for compared in (direct, in_scene, intermediate)]
+        plain = self._above_floor(((of_patches[0] + of_patches[1]) / 2).lerp(of_patches[2], share))
+        width, height = (image.xyxy[..., 2:] - image.xyxy[..., :2]).log().unbind(-1)
         channels = [
-            *torch.cat([direct, in_scene, intermediate], 1).split(count, 1),
+            *torch.cat([direct, in_scene, intermediate], -2).split(count, -2),
             *(centred, contrast, plain, parts),
-            *(compare_scalars(image.colours[:, i], priors.colours[..., i]) for i in range(3)),
+            *(compare_scalars(image.colours[..., i], priors.colours[..., i]) for i in range(3)),
             compare_scalars(width - height, priors.log_aspects),
             compare_scalars((width + height) / 2, priors.log_sides),
-            overall,
-            image.cues.float().expand(len(weights), -1, -1),
+            torch.cat([whole, parts_found, statistics], -1)[..., None, :].expand(*plain.shape[:-1], -1),
+            image.cues.float()[..., None, :, :].expand(*plain.shape[:-1], -1),
         ]
-        base = base_class_inputs(prompts.routing, image.classified).split(count, 1)
+        base = base_class_inputs(prompts.routing, image.classified).split(count, -2)
         hidden = self.embed(torch.cat([4 * torch.cat(channels, -1) - 1, 2 * torch.cat(base, -1)], -1))
         for block in self.blocks:
-            hidden = block(hidden, image.shape)
+            hidden = block(hidden.flatten(0, -3), image.shape).view_as(hidden)
         mask_logits, box_logits = (2 * self.patch_logits(hidden).float() - 2).unbind(-1)
-        pooled = torch.cat([hidden.amax(1), (mask_logits.softmax(1)[..., None] * hidden).sum(1)], -1)
+        pooled = torch.cat([hidden.amax(-2), (mask_logits.softmax(-1)[..., None] * hidden).sum(-2)], -1)
         cosines = plain[..., 0]
-        best = plain.take_along_dim(cosines.argmax(1)[:, None, None], 1)[:, 0]
-        presence = [2 * self.presence(pooled), 4 * self.plain(4 * torch.cat([best, prompts.statistics], -1) - 2)]
-        return HeadOutputs(torch.cat(presence, 1).T.float(), prompts.routing.sum(1), cosines, mask_logits, box_logits)
+        best = plain.take_along_dim(cosines.argmax(-1)[..., None, None], -2)[..., 0, :]
+        presence = [2 * self.presence(pooled), 4 * self.plain(4 * torch.cat([best, statistics], -1) - 2)]
+        presence_logits = torch.stack(presence)[..., 0].float()
+        return HeadOutputs(presence_logits, prompts.routing.sum(1), cosines, mask_logits, box_logits)
 
     def _above_floor(self, compared: Tensor) -> Tensor:
-        """Rescale the cosines from `compare` (M, N, 4) if even a view's least similar patches resemble the concept.
+        """Rescale the cosines from `compare` if even a view's least similar patches resemble the concept.
 
         In photographs that floor is 0. In an unfamiliar domain everything is alike, and the best patch proves nothing.
         """
         cosines, negative = compared.split([COMPARISONS - 1, 1], -1)
-        floor = cosines.kthvalue(1 + compared.shape[1] // 20, 1, keepdim=True).values
+        floor = cosines.kthvalue(1 + compared.shape[-2] // 20, -2, keepdim=True).values
         floor = floor.clamp(0, self.config.max_cosine_floor)
         return torch.cat([(cosines - floor) / (1 - floor), negative], -1)
 

@@ -37,16 +37,17 @@ class Exemplars:
             torch.cat([torch.full_like(part.concepts, i) for part, i in zip(parts, concepts, strict=True)]),
         )
 
-    def per_concept(self, values: Tensor, count: int, reduce: str, empty: float = 0) -> Tensor:
-        """Reduce `values` (E, ...) to (count, ...) by "mean", "sum" or "amax". A concept with none gets `empty`."""
+    def per_concept(self, values: Tensor, count: int, reduce: str, dim: int = 0) -> Tensor:
+        """Reduce dimension `dim` of `values`, which lists the exemplars, to `count` concepts by "mean" or "amax"."""
+        values = values.movedim(dim, 0)
         index = self.concepts.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
-        start = values.new_full((count, *values.shape[1:]), empty)
-        return start.scatter_reduce(0, index, values, reduce, include_self=False)
+        start = values.new_zeros(count, *values.shape[1:])
+        return start.scatter_reduce_(0, index, values, reduce, include_self=False).movedim(0, dim)
 
 
 def unit_cells(view: Features) -> Tensor:
-    """Return a view's last and intermediate features as unit vectors (2, N, C)."""
-    return F.normalize(torch.stack([view.patches.float(), view.intermediate.float()]).flatten(1, 2), dim=-1)
+    """Return a view's last and intermediate features as unit vectors (..., 2, N, C)."""
+    return F.normalize(torch.stack([view.patches, view.intermediate], -4).flatten(-3, -2).float(), dim=-1)
 
 
 def sample_templates(view: Features, shares: Tensor) -> tuple[Tensor, Tensor]:

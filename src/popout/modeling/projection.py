@@ -27,7 +27,7 @@ class PatchSpace(nn.Module):
         return F.normalize(patches.float() - self.centre, dim=-1).flatten(0, -2)
 
     def project(self, unit: Tensor) -> Tensor:
-        """Project unit patches (N, C) to unit vectors (N, D)."""
+        """Project unit patches (..., C) to unit vectors (..., D)."""
         return F.normalize(unit @ self.basis, dim=-1)
 
 

@@ -5,11 +5,13 @@ M is the number of concepts, K of each one's exemplars, U of its counter-example
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from popout.structures.tensors import map_tensors
 
 STATISTICS = 3  # Channels of `Prompts.statistics`.
 COMPARISONS = 4  # Channels from one call of `compare`.
@@ -39,51 +41,52 @@ class ExemplarPriors:
     intermediates: Pair  # The same, of the intermediate features.
     colours: Tensor  # (M, K, 3)
     log_aspects: Tensor  # (M, K), of width over height.
-    log_sides: Tensor  # (M, B), for the B exemplars whose scale is known, in cells of the view that is searched.
+    log_sides: Tensor  # (..., M, K), in cells of each view that is searched. It is NaN where the scale is unknown.
 
 
-Batched = TypeVar("Batched", Prompts, ExemplarPriors)
+Batched = TypeVar("Batched")
 
 
 def concatenate(parts: Sequence[Batched]) -> Batched:
-    """Make one batch of concepts that have equal numbers of exemplars."""
-
-    def join(values: Sequence[Any]) -> Any:
-        return (
-            tuple(map(torch.cat, zip(*values, strict=True))) if isinstance(values[0], tuple) else torch.cat([*values])
-        )
-
-    fields = zip(*(vars(part).values() for part in parts), strict=True)
-    return parts[0] if len(parts) == 1 else type(parts[0])(*map(join, fields))
+    """Join prompts or priors into one batch. The concepts must have equal numbers of exemplars."""
+    return parts[0] if len(parts) == 1 else map_tensors(lambda *each: torch.cat(each), *parts)
 
 
 def compare(queries: Tensor, pair: Pair, weights: Tensor) -> Tensor:
-    """Compare unit `queries` (N, C) with M concepts, whose exemplars have these `weights` (M, K).
+    """Compare unit `queries` (..., N, C) with M concepts, whose exemplars have these `weights` (M, K).
 
-    Returns (M, N, 4): the cosine to the exemplars' weighted mean, the mean and the best cosine to single exemplars,
-    and how near the closest counter-example comes to that best one.
+    Returns (..., M, N, 4): the cosine to the exemplars' weighted mean, the mean and the best cosine to single
+    exemplars, and how near the closest counter-example comes to that best one.
     """
     like, unlike = pair
-    cosines = F.linear(torch.cat(pair, 1), queries).float()
-    liked, unliked = cosines.split([like.shape[1], unlike.shape[1]], 1)
-    mean, best = (weights[..., None] * liked).sum(1), liked.amax(1)
-    length = (weights[..., None] * like).sum(1).norm(dim=-1, keepdim=True).clamp(min=1e-3)
-    negative = F.softplus(unliked.amax(1) - best, beta=10) if unlike.shape[1] else torch.zeros_like(best)
+    cosines = (torch.cat(pair, -2).flatten(-3, -2) @ queries.mT).float().unflatten(-2, (len(weights), -1))
+    liked, unliked = cosines.split([like.shape[-2], unlike.shape[-2]], -2)
+    mean, best = (weights[..., None] * liked).sum(-2), liked.amax(-2)
+    length = (weights[..., None] * like).sum(-2).norm(dim=-1, keepdim=True).clamp(min=1e-3)
+    negative = F.softplus(unliked.amax(-2) - best, beta=10) if unlike.shape[-2] else torch.zeros_like(best)
     return torch.stack([mean / length, mean, best, negative], -1)
 
 
-def compare_scalars(queries: Tensor, exemplars: Tensor) -> Tensor:
-    """Compare log sizes, log aspects or colour values (N,) with the exemplars' (M, K).
+def known_moments(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the count, the mean and the variance (..., 1) of those of the `values` (..., K) that aren't NaN.
 
-    Returns (M, N, 4), all 0 if K is 0: the signed gap to the exemplars' mean, that gap in units of their spread, the
-    gap to the nearest one, and how alike they are.
+    All three are 0 where every value is NaN.
     """
-    count = exemplars.shape[1]
-    if not count:
-        return queries.new_zeros(len(exemplars), len(queries), 4)
-    gaps = queries - exemplars[..., None]
+    count = (~values.isnan()).sum(-1, keepdim=True)
+    mean = values.nansum(-1, keepdim=True) / count.clamp(min=1)
+    return count, mean, (values - mean).square().nansum(-1, keepdim=True) / count.clamp(min=1)
+
+
+def compare_scalars(queries: Tensor, exemplars: Tensor) -> Tensor:
+    """Compare log sizes, log aspects or colour values (..., N) with the exemplars' (..., M, K), which may be NaN.
+
+    Returns (..., M, N, 4), all 0 for a concept with no known value: the signed gap to the exemplars' mean, that gap in
+    units of their spread, the gap to the nearest one, and how alike they are.
+    """
+    exemplars = F.pad(exemplars, (0, 1), value=torch.nan)  # K may be 0.
+    count, mean, variance = known_moments(exemplars)
     # A few exemplars that agree may do so by chance: the spread starts wide, and narrows as they add up.
-    spread = (exemplars.var(1, correction=0, keepdim=True) + 0.15 / count**1.5).sqrt()
-    gap = gaps.mean(1)
-    channels = [gap / 2, gap.abs() / spread / 4, gaps.abs().amin(1) / 2, (0.15 / spread).expand_as(gap)]
-    return torch.stack(channels, -1).clamp(-1, 1.5)
+    spread, gap = (variance + 0.15 / count.clamp(min=1) ** 1.5).sqrt(), queries[..., None, :] - mean
+    nearest = (queries[..., None, None, :] - exemplars.nan_to_num(1e3)[..., None]).abs().amin(-2)
+    channels = [gap / 2, gap.abs() / spread / 4, nearest / 2, (0.15 / spread).expand_as(gap)]
+    return torch.stack(channels, -1).clamp(-1, 1.5) * (count > 0)[..., None]

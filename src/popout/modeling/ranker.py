@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from popout.config import RankerConfig
 from popout.modeling.descriptors import DESCRIPTORS, centred
 from popout.modeling.exemplars import Exemplars
-from popout.modeling.matching import CONCEPT_CHANNELS, PRIOR_CHANNELS
+from popout.modeling.matching import CONCEPT_CHANNELS, PRIOR_CHANNELS, cholesky, solve
 from popout.structures.boxes import area, paired_intersection, paired_iou
 from popout.structures.grid_boxes import pairwise_iou
 
@@ -21,8 +20,12 @@ SNAP_FEATURES, SNAP_OUTPUTS = 20, 4
 
 @dataclass(frozen=True)
 class Regions:
-    """R candidate objects in one view, and what is known of each for M concepts. Boxes are in cells."""
+    """R candidate objects in one view, and what is known of each for M concepts. Boxes are in cells.
 
+    A batch of views has one more dimension in front, and pads each view's list by repeating its first region.
+    """
+
+    valid: Tensor  # (R,), false for such padding.
     xyxy: Tensor  # (R, 4), refined.
     iou_logits: Tensor  # (R,), the box refiner's trust in those boxes.
     sharpness: Tensor  # (R,), the negative entropy of their edges' places.
@@ -37,95 +40,89 @@ class Regions:
 def ranker_inputs(
     regions: Regions, exemplars: Exemplars, priors: Tensor, competitors: Tensor, centres: Tensor, config: RankerConfig
 ) -> Tensor:
-    """Return the FEATURES numbers by which each region is ranked for each concept: (R, M, FEATURES).
+    """Return the FEATURES numbers by which each region is ranked for each concept: (..., R, M, FEATURES).
 
-    `priors` is (M, PRIOR_CHANNELS), and `centres` (3, C) are the view's mean features. `competitors` says which
-    concepts compete with each one. It and `exemplars` may list more than M: counter-examples, which only compete.
+    `priors` is (..., M, PRIOR_CHANNELS), and `centres` (..., 3, C) are the view's mean features. `competitors` says
+    which concepts compete with each one. It and `exemplars` may list more than M: counter-examples, which only compete.
     """
-    offsets, (count, concepts) = config.centring_share * centres, regions.logits.shape
+    offsets, concepts, priors = config.centring_share * centres, regions.logits.shape[-1], priors[..., None, :, :]
     queries, known = centred(regions.descriptors, offsets), centred(exemplars.descriptors, offsets)
-    cosines = torch.stack([one @ other.T for one, other in zip(known, queries, strict=True)], -1)
-    mutual = torch.stack([one @ one.T for one in known], -1)
-    similarities = _similarities(cosines, mutual, exemplars, competitors, config.ridge)[:, :concepts]
+    cosines = torch.stack([query @ one.mT for query, one in zip(queries, known, strict=True)], -3)
+    mutual = torch.stack([one @ one.mT for one in known], -3)
+    similarities = _similarities(cosines, mutual, exemplars, competitors, config.ridge)[..., :concepts, :]
     chances = regions.logits.sigmoid()
-    width, height = (regions.xyxy[:, 2:] - regions.xyxy[:, :2]).log().T[..., None]
+    width, height = (regions.xyxy[..., 2:] - regions.xyxy[..., :2]).log().split(1, -1)
     side, aspect = (width + height) / 2 - 1.5, width - height
-    side_gap, aspect_gap = (side - priors[:, 0]) * priors[:, 2], aspect - priors[:, 1]
-    of_region = [regions.iou_logits, regions.sharpness, regions.seam_gaps.clamp(-1, 1), side[:, 0], aspect[:, 0].abs()]
-    of_region += [paired_iou(regions.xyxy, other) for other in (regions.proposed, regions.predicted)]
+    side_gap, aspect_gap = (side - priors[..., 0]) * priors[..., 2], aspect - priors[..., 1]
+    of_region = [regions.iou_logits, regions.sharpness, regions.seam_gaps.clamp(-1, 1), side[..., 0]]
+    of_region += [aspect[..., 0].abs(), *(paired_iou(regions.xyxy, b) for b in (regions.proposed, regions.predicted))]
     of_pair = [
         regions.logits,
         chances,
-        _lead(chances.T, competitors[:concepts, :concepts]).T,
-        chances - chances.amax(0),
-    ]
-    of_pair += [
+        _lead(chances, competitors[:concepts, :concepts]),
+        chances - chances.amax(-2, keepdim=True),
         side_gap,
         side_gap.abs(),
         aspect_gap.abs(),
         competitors[:concepts].any(1).float(),
-        chances.sum(0).log1p(),
+        (chances * regions.valid[..., None]).sum(-2, keepdim=True).log1p(),
+        regions.logits.amax(-1, keepdim=True),
     ]
-    of_pair.append(regions.logits.amax(1, keepdim=True))
+    alike = (queries[0] @ queries[0].mT + queries[1] @ queries[1].mT) / 2
     parts = [
         similarities,
         regions.maps,
         priors,
-        torch.stack(of_region, 1)[:, None],
+        torch.stack(of_region, -1)[..., None, :],
         torch.stack(torch.broadcast_tensors(*of_pair), -1),
-        _neighbours(
-            regions,
-            chances,
-            similarities[..., :2].mean(-1),
-            (queries[0] @ queries[0].T + queries[1] @ queries[1].T) / 2,
-        ),
+        _neighbours(regions, chances, similarities[..., :2].mean(-1), alike),
     ]
-    return torch.cat([part.expand(count, concepts, -1) for part in parts], -1)
+    return torch.cat([part.expand(*chances.shape, -1) for part in parts], -1)
 
 
 def _lead(values: Tensor, competitors: Tensor) -> Tensor:
-    """Return how far each concept's `values` (M, ...) are above its best competitor's, or 0 if it has none."""
-    competing = competitors.view(*competitors.shape, *[1] * (values.dim() - 1))
-    return (values - values.where(competing, -9).amax(1)) * competing.any(1)
+    """Return how far each concept's `values` (..., M) are above its best competitor's, or 0 if it has none."""
+    return (values - values[..., None, :].where(competitors, -9).amax(-1)) * competitors.any(1)
 
 
 def _similarities(cosines: Tensor, mutual: Tensor, exemplars: Exemplars, competitors: Tensor, ridge: float) -> Tensor:
-    """Summarise the `cosines` (E, R, D) of regions to exemplars, by each of D descriptors: (R, M, 9 D).
+    """Summarise the `cosines` (..., D, R, E) of regions to exemplars, by each of D descriptors: (..., R, M, 9 D).
 
-    The exemplars' `mutual` cosines (E, E, D) say how far each descriptor can be trusted for each concept.
+    The exemplars' `mutual` cosines (..., D, E, E) say how far each descriptor can be trusted for each concept.
     """
     count, owners = len(competitors), exemplars.concepts
-    mean, best = (exemplars.per_concept(cosines, count, reduce) for reduce in ("mean", "amax"))
+    mean, best = (exemplars.per_concept(cosines, count, reduce, -1) for reduce in ("mean", "amax"))
     itself = torch.eye(len(owners), device=owners.device)
     siblings = (owners[:, None] == owners).float() - itself
-    alike = (mutual * siblings[..., None]).sum(1) / siblings.sum(1, keepdim=True).clamp(min=1)
-    confusable = mutual.where(competitors[owners][:, owners, None], 0).amax(1)
-    alike, confusable = (exemplars.per_concept(values, count, "mean")[:, None] for values in (alike, confusable))
-    targets = F.one_hot(owners, count).float()
-    # One at a time: once `set_num_threads` has been called, as a server's workers do, a batched solve never returns.
-    solved = torch.stack([torch.linalg.solve(kernel + ridge * itself, targets) for kernel in mutual.unbind(-1)])
-    fitted = torch.einsum("dem,erd->mrd", solved, cosines)
+    alike = (mutual * siblings).sum(-1) / siblings.sum(1).clamp(min=1)
+    confusable = mutual.where(competitors[owners][:, owners], 0).amax(-1)
+    alike, confusable = (exemplars.per_concept(each, count, "mean", -1)[..., None, :] for each in (alike, confusable))
+    targets = (owners[:, None] == torch.arange(count, device=owners.device)).float()
+    fitted = cosines @ solve(cholesky(mutual + ridge * itself), targets)
     leads = [_lead(values, competitors) for values in (mean, best, fitted)]
-    channels = [mean, best, fitted, *leads, mean - mean.amax(1, keepdim=True), alike, confusable]
-    return torch.cat(torch.broadcast_tensors(*channels), -1).transpose(0, 1)
+    channels = [mean, best, fitted, *leads, mean - mean.amax(-2, keepdim=True), alike, confusable]
+    return torch.cat(torch.broadcast_tensors(*channels), -3).movedim(-3, -1)
 
 
 def _neighbours(regions: Regions, chances: Tensor, cosines: Tensor, mutual: Tensor) -> Tensor:
-    """Set each region beside those that overlap it, hold it, lie in it, or look like it: (R, M, 12).
+    """Set each region beside those that overlap it, hold it, lie in it, or look like it: (..., R, M, 12).
 
-    `chances` and `cosines` (R, M) rate the regions for the concepts, and `mutual` (R, R) are their cosines.
+    `chances` and `cosines` (..., R, M) rate the regions for the concepts, and `mutual` (..., R, R) are their cosines.
     """
-    xyxy, others = regions.xyxy, 1 - torch.eye(len(mutual), device=mutual.device)
-    shared, overlap = paired_intersection(xyxy[:, None], xyxy), pairwise_iou(xyxy, xyxy)
-    held, channels = (shared / area(xyxy)[:, None] > 0.75) & (overlap < 0.5), []
-    for related in (others * (overlap >= 0.5), held.float(), held.T.float()):
-        likeliest = (related[..., None] * chances).amax(1)
-        nearest = (related[..., None] * (1 + cosines)).amax(1)
-        channels += [likeliest, (nearest - 1 - cosines) * (nearest > 0), (related @ chances).log1p()]
+
+    def best(weights: Tensor, values: Tensor) -> Tensor:
+        return (weights[..., None, :] * values.mT.contiguous()[..., None, :, :]).amax(-1)
+
+    xyxy = regions.xyxy
+    others = (1 - torch.eye(xyxy.shape[-2], device=xyxy.device)) * regions.valid[..., None, :]
+    shared, overlap = paired_intersection(xyxy[..., None, :], xyxy[..., None, :, :]), pairwise_iou(xyxy, xyxy)
+    held, channels = (shared / area(xyxy)[..., None] > 0.75) & (overlap < 0.5), []
+    for related in (others * relation for relation in (overlap >= 0.5, held, held.mT)):
+        nearest = best(related, 1 + cosines)
+        channels += [best(related, chances), (nearest - 1 - cosines) * (nearest > 0), (related @ chances).log1p()]
     apart = others * (overlap < 0.2) * (10 * (mutual - 1)).exp()
-    weights = apart / (apart.sum(1, keepdim=True) + 0.01)
-    channels += [weights @ chances, weights @ cosines, (apart[..., None] * chances).amax(1)]
-    return torch.stack(channels, -1)
+    weights = apart / (apart.sum(-1, keepdim=True) + 0.01)
+    return torch.stack([*channels, weights @ chances, weights @ cosines, best(apart, chances)], -1)
 
 
 class Ranker(nn.Module):

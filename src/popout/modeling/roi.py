@@ -1,4 +1,4 @@
-"""Sampling regions of interest from the pixels or the feature maps of one view."""
+"""Sampling regions of interest from the pixels or the feature maps of views."""
 
 import torch
 from torch import Tensor
@@ -12,15 +12,14 @@ def grown(xyxy: Tensor, factor: float) -> Tensor:
 
 
 def crop_and_resize(maps: Tensor, shares: Tensor, samples: int) -> Tensor:
-    """Sample a square grid of points in each of R windows, by bilinear interpolation: (R, C, samples, samples).
+    """Sample a square grid of points in each of R windows, by bilinear interpolation: (..., R, C, samples, samples).
 
-    `maps` is one (C, H, W) for all the windows, or (R, C, H, W) with one for each. `shares` (R, 4) are the windows'
-    xyxy as shares of the maps' width and height. Points outside the maps read as 0.
+    `maps` is one (..., C, H, W) for all the windows of a view, or (..., R, C, H, W) with one for each. `shares`
+    (..., R, 4) are the windows' xyxy as shares of the maps' width and height. Points outside the maps read as 0.
     """
     steps = (torch.arange(samples, device=shares.device) + 0.5) / samples
-    x, y = (2 * shares[:, i, None].lerp(shares[:, i + 2, None], steps) - 1 for i in (0, 1))
-    points = torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), -1)
-    if maps.dim() == 4:
-        return F.grid_sample(maps, points, align_corners=False)
-    sampled = F.grid_sample(maps[None], points.flatten(0, 1)[None], align_corners=False)
-    return sampled[0].unflatten(1, (len(shares), samples)).transpose(0, 1)
+    x, y = (2 * shares[..., i, None].lerp(shares[..., i + 2, None], steps) - 1 for i in (0, 1))
+    points = torch.stack(torch.broadcast_tensors(x[..., None, :], y[..., None]), -1)
+    maps, shape = maps.reshape(-1, *maps.shape[-3:]), (*shares.shape[:-1], maps.shape[-3], samples, samples)
+    sampled = F.grid_sample(maps, points.view(len(maps), -1, samples, 2), align_corners=False)
+    return sampled.unflatten(2, (-1, samples)).transpose(1, 2).reshape(shape)

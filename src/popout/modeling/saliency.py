@@ -21,20 +21,21 @@ class SaliencyHead(nn.Module):
         self.eval()
 
     def forward(self, unit: Tensor) -> Tensor:
-        """Return the logits (N,) that unit patches (N, C) show an object."""
-        return self.layers(unit * unit.shape[1] ** 0.5)[:, 0]
+        """Return the logits (...) that unit patches (..., C) show an object."""
+        return self.layers(unit * unit.shape[-1] ** 0.5)[..., 0]
 
     def score_prototypes(self, projected: Tensor) -> Tensor:
-        """Return the probabilities (N,) that the corpus's projected prototypes (N, D) show an object."""
+        """Return the probabilities (...) that the corpus's projected prototypes (..., D) show an object."""
         return self(projected @ self.space.basis.T).sigmoid()
 
 
 def object_affinity(unit: Tensor, attention_affinity: Tensor) -> Tensor:
-    """Return how likely each two cells are to show one object (N, N), up to 1, from their unit patches (N, C)."""
-    distance = (unit @ unit.T).float().sub_(1).clamp_(max=0)
-    return distance.mul_(1.5).add_(attention_affinity[0], alpha=0.5).add_(attention_affinity[1], alpha=4).exp_()
+    """Return how likely each two cells are to show one object (..., N, N), up to 1, from unit patches (..., N, C)."""
+    distance = (unit @ unit.mT).float().sub_(1).clamp_(max=0)
+    local, wide = attention_affinity.unbind(-3)
+    return distance.mul_(1.5).add_(local, alpha=0.5).add_(wide, alpha=4).exp_()
 
 
 def spread(saliency: Tensor, affinities: Tensor, share: float) -> Tensor:
-    """Mix this `share` of its neighbours' saliency into each cell's (N,), weighted by their `affinities` (N, N)."""
-    return saliency.lerp(affinities @ saliency / affinities.sum(1), share)
+    """Mix this `share` of its neighbours' saliency into each cell's (..., N), weighted by their `affinities`."""
+    return saliency.lerp((affinities @ saliency[..., None])[..., 0] / affinities.sum(-1), share)

@@ -1,6 +1,6 @@
 """The corpus of `discover`: a faiss index of image embeddings, and a few quantised prototype patches for each image."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -16,6 +16,7 @@ from popout.io.tensors import save_tensors
 from popout.modeling.clustering import cluster
 from popout.modeling.projection import dequantise, quantise
 from popout.store.image_index import ImageIndex
+from popout.structures.tensors import upload
 
 PROTOTYPES_FILE = "corpus.safetensors"
 
@@ -57,26 +58,29 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.prototypes)
 
-    def similar(self, embedding: Tensor, config: DiscoveryConfig) -> Tensor:
+    def similar(self, embedding: Tensor, config: DiscoveryConfig) -> np.ndarray:
         """Return the numbers of the images that are most similar to one with this `embedding` (C,)."""
-        found = self.index.similar(_unit(embedding), config.similar_images, config.same_image_cosine, config.max_copies)
-        return torch.from_numpy(found).to(self.prototypes.device)
+        return self.index.similar(_unit(embedding), config.similar_images, config.same_image_cosine, config.max_copies)
 
     def distance(self, embedding: Tensor) -> float:
         """Return 1 less the cosine between an `embedding` (C,) and the nearest image's."""
         return max(0.0, 1 - self.index.nearest(_unit(embedding)))
 
     def vote(
-        self, embedding: Tensor, projected: Tensor, score: Callable[[Tensor], Tensor], config: DiscoveryConfig
-    ) -> Tensor | None:
-        """Return, for each `projected` patch (N, D), the mean `score` of the prototypes like it in similar images.
+        self, similar: Sequence[np.ndarray], projected: Tensor, score: Callable[[Tensor], Tensor], sharpness: float
+    ) -> Tensor:
+        """Return, for each `projected` patch (B, N, D), the mean `score` of the prototypes like it in similar images.
 
-        Returns None if the corpus has no image but this one.
+        `similar` has the numbers of those images for each of the B. Where there are none, the votes are NaN.
         """
-        if not len(similar := self.similar(embedding, config)):
-            return None
-        prototypes = dequantise(self.prototypes[similar].flatten(0, 1))
-        return (config.vote_sharpness * projected @ prototypes.T).softmax(1) @ score(prototypes)
+        most = max(1, *map(len, similar))
+        numbers = upload(
+            [np.pad(each, (0, most - len(each)), constant_values=-1) for each in similar], projected.device
+        )
+        prototypes = dequantise(self.prototypes[numbers].flatten(1, 2))
+        padding = (numbers < 0).repeat_interleave(self.prototypes.shape[1], 1)[:, None]
+        weights = (sharpness * projected @ prototypes.mT).masked_fill(padding, -torch.inf).softmax(2)
+        return (weights @ score(prototypes)[..., None])[..., 0]
 
     def save(self, folder: Path) -> None:
         """Write the corpus into a model's folder."""

@@ -8,7 +8,10 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Features:
-    """An encoded view, as grids of cells. They are in half precision, since scenes and training sets keep many."""
+    """An encoded view, as grids of cells. They are in half precision, since scenes and training sets keep many.
+
+    A batch of views of one shape has one more dimension in front of each tensor.
+    """
 
     embedding: Tensor  # (C,), the class token.
     patches: Tensor  # (rows, columns, C), from the last block.
@@ -20,7 +23,11 @@ class Features:
     @property
     def shape(self) -> tuple[int, int]:
         """The grid's rows and columns."""
-        return self.patches.shape[0], self.patches.shape[1]
+        return self.patches.shape[-3], self.patches.shape[-2]
+
+    def unbind(self) -> list["Features"]:
+        """Return each view of a batch."""
+        return [Features(*view) for view in zip(*(batch.unbind() for batch in vars(self).values()), strict=True)]
 
     def part(self, rows: Tensor | slice, columns: Tensor | slice) -> "Features":
         """Return some of the cells, as though they were a view of their own."""
@@ -29,14 +36,14 @@ class Features:
         return replace(self, **grids | {"attention": (attention / attention.mean()).half()})
 
     def attention_affinity(self, cells: Tensor | slice = slice(None)) -> Tensor:
-        """Return how much the attention of Q `cells` overlaps with each cell's, as logarithms (2 heads, Q, N).
+        """Return how much the attention of Q `cells` overlaps with each cell's, as logarithms (..., 2 heads, Q, N).
 
         Cells of one object attend to the same places. Those of an identical object beside it don't, although their
         features are equal. The first head links nearby cells, and the second whole objects.
         """
-        queries, keys = self.queries_and_keys.flatten(0, 1).float().permute(2, 1, 0, 3)
+        queries, keys = self.queries_and_keys.flatten(-5, -4).float().movedim(-4, -2).unbind(-3)
         roots = (queries * queries.shape[-1] ** -0.5 @ keys.mT).softmax(-1).sqrt_()
-        return (roots[:, cells] @ roots.mT).float().clamp_(1e-3, 1).log_()
+        return (roots[..., cells, :] @ roots.mT).float().clamp_(1e-3, 1).log_()
 
 
 def grid_shape(width: float, height: float, patches: int, max_aspect: float) -> tuple[int, int]:

@@ -24,3 +24,7 @@ class Scene:
         if key not in self._derived:
             self._derived[key] = compute()
         return self._derived[key]
+
+    def has_derived(self, key: Hashable) -> bool:
+        """Return whether a value is cached under `key`."""
+        return key in self._derived

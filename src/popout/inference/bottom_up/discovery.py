@@ -1,5 +1,7 @@
 """The bottom-up half of a model: from a scene to saliency and ranked boxes. No label has touched any of it."""
 
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -17,13 +19,17 @@ from popout.inference.bottom_up.regions import group_boxes, salient_objects
 from popout.inference.bottom_up.windows import window_boxes
 from popout.inference.outlines import Outlined, Outliner, with_masks
 from popout.inference.sampling import sample_boxes
-from popout.inference.views import PatchScene
+from popout.inference.views import PatchScene, encode_views
 from popout.io.manifest import BOTTOM_UP_FILE
 from popout.modeling.saliency import SaliencyHead, object_affinity, spread
 from popout.store.corpus import Corpus
 from popout.structures.boxes import Boxes
+from popout.structures.features import Features
 from popout.structures.grid_boxes import cell_coverage
 from popout.structures.result import Result
+from popout.structures.tensors import Download, stacked
+
+GPU_VIEWS = 32  # Views in one batch of the heads.
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class _Saliency:
 
     cells: np.ndarray  # (rows, columns), the probability that each cell shows an object.
     affinities: np.ndarray  # (N, N)
-    projected: Tensor  # (N, D)
+    projected: np.ndarray  # (N, D)
     config: DiscoveryConfig
 
     @cached_property
@@ -49,8 +55,8 @@ class _Saliency:
 
     def describe(self, xyxy: np.ndarray) -> np.ndarray:
         """Return the mean patch (M, D) of each box (M, 4). It replaces the paper's histogram of SIFT words."""
-        inside = cell_coverage(self.projected.new_tensor(xyxy), *self.cells.shape)
-        return F.normalize(inside @ self.projected, dim=-1).cpu().numpy()
+        inside = cell_coverage(torch.tensor(xyxy, dtype=torch.float32, device="cpu"), *self.cells.shape)
+        return F.normalize(inside @ torch.from_numpy(self.projected), dim=-1).numpy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +78,28 @@ class Discoverer:
         head.load_state_dict(load_file(folder / BOTTOM_UP_FILE))
         return cls(head.to(device), Corpus.load(folder, device), background, config, outliner)
 
-    @torch.inference_mode()
     def discover(self, scene: PatchScene, top: int, threshold: float, sampling: str | None) -> Result:
         """Return up to `top` boxes that score `threshold` or more, by default after non-maximum suppression."""
-        saliency, config = scene.derived(self, lambda: self._saliency(scene)), self.config.discovery
+        return self.start_discovering([scene], top, threshold, sampling)()[0]
+
+    def start_discovering(
+        self, scenes: Sequence[PatchScene], top: int, threshold: float, sampling: str | None
+    ) -> Callable[[], list[Result]]:
+        """Start `discover` on a batch of scenes, and return a function that finishes it. A GPU works in between."""
+        fresh = [scene for scene in scenes if not scene.has_derived(self)]
+        wait = self._start_saliency(fresh) if fresh else dict
+
+        def finish() -> list[Result]:
+            made = wait()
+            each = ((scene, scene.derived(self, partial(made.__getitem__, scene))) for scene in scenes)
+            return [self._result(scene, saliency, top, threshold, sampling) for scene, saliency in each]
+
+        return finish
+
+    def _result(
+        self, scene: PatchScene, saliency: _Saliency, top: int, threshold: float, sampling: str | None
+    ) -> Result:
+        config = self.config.discovery
         describe = saliency.describe if sampling == "coherent" else None
         candidates = saliency.candidates if describe or threshold <= config.max_group_score else saliency.objects
         chosen = sample_boxes([candidates], top, threshold, config.nms_iou, describe)
@@ -100,18 +124,39 @@ class Discoverer:
         """Return 1 less the scene's cosine to the nearest image of the corpus."""
         return self.corpus.distance(scene.features(scene.whole).embedding)
 
-    def _saliency(self, scene: PatchScene) -> _Saliency:
-        view, config = scene.features(scene.whole), self.config.discovery
-        unit = self.head.space.unit(view.patches)
+    @torch.inference_mode()
+    def _start_saliency(self, scenes: list[PatchScene]) -> Callable[[], dict[PatchScene, _Saliency]]:
+        encode_views([(scene, scene.whole) for scene in scenes])
+        views, config = [scene.features(scene.whole) for scene in scenes], self.config.discovery
+        embeddings, by_shape = torch.stack([view.embedding for view in views]).cpu(), defaultdict(list)  # For faiss.
+        for number, view in enumerate(views):
+            by_shape[view.shape].append(number)
+        batches = [same[i : i + GPU_VIEWS] for same in by_shape.values() for i in range(0, len(same), GPU_VIEWS)]
+        similar = [self.corpus.similar(embedding, config) for embedding in embeddings]
+        maps = [self._maps(stacked([views[i] for i in batch]), [similar[i] for i in batch]) for batch in batches]
+        download = Download(maps, scenes[0].encoder.device)
+
+        def finish() -> dict[PatchScene, _Saliency]:
+            made = {}
+            for batch, arrays in zip(batches, download.wait(), strict=True):
+                for scene, cells, *others in zip((scenes[i] for i in batch), *arrays, strict=True):
+                    cells = cells.reshape(scene.shape(scene.whole)) * (not scene.is_blank(scene.whole))
+                    made[scene] = _Saliency(cells, others[0], others[1], config)
+            return made
+
+        return finish
+
+    def _maps(self, views: Features, similar: list[np.ndarray]) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the saliency (B, N), the affinities (B, N, N) and the projected patches (B, N, D) of B views."""
+        config, unit = self.config.discovery, self.head.space.unit(views.patches).unflatten(0, (len(similar), -1))
         projected, cells = self.head.space.project(unit), self.head(unit).sigmoid()
-        with mixed_precision(scene.encoder.device):
-            affinities = object_affinity(unit, scene.attention_affinity(scene.whole))
-        if (rarity := self.background.rarity(view.embedding, Frame(projected, view.colours))) is not None:
-            cells = rarity.lerp(spread(rarity, affinities, config.spread_share), self.config.background.spread_share)
-        else:
-            vote = self.corpus.vote(view.embedding, projected, self.head.score_prototypes, config)
-            cells = spread(
-                cells if vote is None else cells.lerp(vote, config.vote_share), affinities, config.spread_share
-            )
-        cells = cells.view(view.shape) * (not scene.is_blank(scene.whole))
-        return _Saliency(cells.cpu().numpy(), affinities.cpu().numpy(), projected, config)
+        with mixed_precision(unit.device):
+            affinities = object_affinity(unit, views.attention_affinity())
+        vote = self.corpus.vote(similar, projected, self.head.score_prototypes, config.vote_sharpness)
+        cells = spread(cells.where(vote.isnan(), cells.lerp(vote, config.vote_share)), affinities, config.spread_share)
+        for i in range(len(cells) if len(self.background) else 0):  # Only a fixed camera's model has a background.
+            rarity = self.background.rarity(views.embedding[i], Frame(projected[i], views.colours[i]))
+            if rarity is not None:
+                spreading = spread(rarity, affinities[i], config.spread_share)
+                cells[i] = rarity.lerp(spreading, self.config.background.spread_share)
+        return cells, affinities, projected

@@ -6,7 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from popout.config import SearchConfig
+from popout.inference.views import View
+from popout.io.progress import watched
 from popout.structures.boxes import Boxes, area, intersection, nms
+
+
+@dataclass(frozen=True)
+class DetectorMaps:
+    """What the detector makes of one view's N cells, for M concepts."""
+
+    view: View
+    presence: np.ndarray  # (M,), the probability that each concept is in the view,
+    cells: np.ndarray  # (M, rows, columns), and given that, that each cell shows it.
+    predicted: np.ndarray  # (N, 4), each cell's box, in cells.
+
+    def saliency(self) -> np.ndarray:
+        """Return a grid (rows, columns) of how far each cell shows any concept, given that the likeliest is there."""
+        return (self.cells * (self.presence / max(self.presence.max(), 1e-9))[:, None, None]).max(0)
 
 
 @dataclass(frozen=True)
@@ -17,17 +33,25 @@ class ViewDetections:
     cut: np.ndarray  # (N,), whether each box touches an edge of the view beyond which the image goes on.
     score: float  # The probability that any of the concepts is in the view.
     point: tuple[float, float]
+    maps: DetectorMaps | None = None
+
+    @classmethod
+    def blank(cls, view: View, shape: tuple[int, int], concepts: int) -> "ViewDetections":
+        """Return the detections of a view of one flat colour."""
+        cells = np.zeros((concepts, *shape), np.float32)
+        maps = DetectorMaps(view, cells[:, 0, 0], cells, np.zeros((cells[0].size, 4), np.float32))
+        return cls(Boxes.of([], []), np.zeros(0, bool), 0.0, view.centre_of(0, shape), maps)
 
 
-def merge_views(views: Sequence[ViewDetections], config: SearchConfig) -> Boxes:
-    """Return one box for each object, best first.
+def merge_views(views: Sequence[ViewDetections], config: SearchConfig, wanted: float = 0) -> Boxes:
+    """Return one box for each object, best first. Of those that score less than is `wanted`, only the best is given.
 
     A tile's edge can cut a fragment off an object. It is too small to be suppressed by the IoU with the object's whole
     box from another view, so it is dropped for lying in that box.
     """
     every = Boxes.join([view.boxes[view.boxes.scores >= config.min_score] for view in views])
     parts = []
-    for view in views:
+    for view in watched(views, 0):
         boxes = view.boxes[view.cut]
         if len(boxes):
             extent = np.r_[boxes.xyxy[:, :2].min(0), boxes.xyxy[:, 2:].max(0)]
@@ -38,4 +62,4 @@ def merge_views(views: Sequence[ViewDetections], config: SearchConfig) -> Boxes:
             boxes = boxes[~(inside & whole).any(1)]
         parts += [view.boxes[~view.cut], boxes]
     boxes = Boxes.join(parts)
-    return boxes[nms(boxes, config.nms_iou, config.min_score)]
+    return boxes[nms(boxes, config.nms_iou, max(config.min_score, min(wanted, boxes.scores.max(initial=0))))]

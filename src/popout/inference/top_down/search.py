@@ -1,32 +1,32 @@
 """Searching a scene from exemplars: planning its views, ranking their regions, and making one result of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
 from popout.backbones.encoder import Encoder
-from popout.backbones.precision import mixed_precision
 from popout.config import ModelConfig
+from popout.errors import InputError
 from popout.inference.outlines import Outliner, with_masks
 from popout.inference.top_down.detections import ViewDetections, merge_views
+from popout.inference.top_down.sought import CONCEPT_BATCH, Sought
 from popout.inference.top_down.support import SupportFeatures, as_crops, encode_exemplars
 from popout.inference.top_down.tile_ranking import can_stop, rank_tiles
 from popout.inference.top_down.view_plan import expected_side, observed_side, plan_views
-from popout.inference.top_down.view_search import ViewSearch
-from popout.inference.views import PatchScene, encode_views
-from popout.io.progress import track
-from popout.modeling.detector import HeadOutputs
-from popout.modeling.region_heads import RegionHeads, seam_gaps
+from popout.inference.top_down.view_ranker import ViewRanker
+from popout.inference.views import PatchScene, View
+from popout.io.progress import track, watched
+from popout.modeling.region_heads import RegionHeads
 from popout.modeling.top_down import TopDown
-from popout.structures.boxes import Boxes, side
+from popout.structures.boxes import side
 from popout.structures.concept import Concept
-from popout.structures.grid_boxes import cell_coverage, pairwise_iou
 from popout.structures.result import Result
 
-TILE_BATCH = {"cpu": 1, "cuda": 16}
+TILE_BATCH = {"cpu": 1, "cuda": 64}  # Tiles that one scene sends to the device at a time.
 KEPT_TILES = 64  # A scene keeps the features of a level of up to this many tiles, for the next search.
 
 
@@ -39,6 +39,7 @@ class Searcher:
         self.heads, self.region_heads, self._outliner = heads, region_heads, outliner
         self._encoder, self.config = encoder, config
         self._supports: WeakKeyDictionary[Concept, SupportFeatures] = WeakKeyDictionary()
+        self._ranker = ViewRanker(heads, region_heads, config, encoder.device)
 
     @torch.inference_mode()
     def prepare(self, concept: Concept) -> SupportFeatures:
@@ -60,84 +61,102 @@ class Searcher:
     @torch.inference_mode()
     def find_each(self, scene: PatchScene, concepts: Sequence[Concept], threshold: float) -> list[Result]:
         """Search for each concept alone. They share the encoder's and the detector's work on the whole view."""
-        supports = [self.prepare(concept) for concept in concepts]
-        whole = ViewSearch(scene, scene.whole, self.heads, self.config)
-        outputs = whole.detect(supports)
-        return [self._search(whole, [one], [seen], threshold) for one, seen in zip(supports, outputs, strict=True)]
+        results = []
+        for start in range(0, len(concepts), CONCEPT_BATCH):
+            alone = [[self.prepare(concept)] for concept in concepts[start : start + CONCEPT_BATCH]]
+            (wholes,) = self._ranker.start([(scene, scene.whole)], Sought.of(alone))()
+            for supports, whole in zip(alone, wholes, strict=True):
+                results.append(_or_raise(*self._finish([scene], supports, [whole], threshold)))
+        return results
 
-    @torch.inference_mode()
     def detect(self, scene: PatchScene, concepts: Sequence[Concept], threshold: float) -> Result:
         """Search for concepts that compete, so that each object gets one class."""
-        supports = [self.prepare(concept) for concept in concepts]
-        whole = ViewSearch(scene, scene.whole, self.heads, self.config)
-        return self._search(whole, supports, whole.detect(supports), threshold)
+        return _or_raise(*self.start_detecting([scene], concepts, threshold)())
 
-    def _search(
-        self, whole: ViewSearch, supports: list[SupportFeatures], outputs: list[HeadOutputs], threshold: float
+    @torch.inference_mode()
+    def start_detecting(
+        self, scenes: Sequence[PatchScene], concepts: Sequence[Concept], threshold: float
+    ) -> Callable[[], list[Result | InputError]]:
+        """Start `detect` on a batch of scenes, and return a function that finishes it. A GPU works in between."""
+        supports = [self.prepare(concept) for concept in concepts]
+        wholes = self._ranker.start([(scene, scene.whole) for scene in scenes], Sought.of([supports]))
+        return lambda: self._finish(scenes, supports, [whole for (whole,) in wholes()], threshold)
+
+    @torch.inference_mode()
+    def _finish(
+        self,
+        scenes: Sequence[PatchScene],
+        supports: list[SupportFeatures],
+        wholes: list[ViewDetections],
+        threshold: float,
+    ) -> list[Result | InputError]:
+        """Search the tiles that each scene needs after its whole view, in rounds that batch those of all the scenes."""
+        found, errors, sought = [[whole] for whole in wholes], dict[int, InputError](), None
+        follow = partial(track, description="Tiles") if len(scenes) == 1 else watched
+        plans = {i: self._tiles(scene, supports, found[i], follow) for i, scene in enumerate(scenes)}
+        while plans:
+            wanted: list[tuple[int, View]] = []
+            for i in list(plans):
+                try:
+                    wanted += [(i, tile) for tile in next(plans[i])]
+                except StopIteration:
+                    del plans[i]
+                except InputError as error:
+                    errors[i], _ = error, plans.pop(i)
+            if wanted:
+                sought = sought or Sought.of([supports])
+                searched = self._ranker.start([(scenes[i], tile) for i, tile in wanted], sought)()
+                for (i, _), detections in zip(wanted, searched, strict=True):
+                    found[i] += detections
+        return [errors.get(i) or self._result(scene, supports, found[i], threshold) for i, scene in enumerate(scenes)]
+
+    def _tiles(
+        self,
+        scene: PatchScene,
+        supports: list[SupportFeatures],
+        found: list[ViewDetections],
+        follow: Callable[[list[View]], Iterable[View]],
+    ) -> Iterator[list[View]]:
+        """Plan one pyramid for the smallest of the concepts' objects, and yield its tiles in batches.
+
+        `found` starts with the whole view's detections. The caller adds each batch's before it asks for the next.
+        """
+        tiling, image_side, step = self.config.tiling, side(scene.whole.window), TILE_BATCH[self._encoder.device.type]
+        maps = found[0].maps
+        assert maps
+        sides = (expected_side(support.contexts, image_side, tiling) for support in supports)
+        smallest = min(
+            known if np.isfinite(known) else observed_side(maps, concept, image_side, tiling)
+            for concept, known in enumerate(sides)
+        )
+        for level in plan_views(scene.raster, smallest, tiling):
+            tiles, first = (
+                iter(follow(rank_tiles(scene, level, supports, self.heads.association, self.config))),
+                len(found),
+            )
+            while not can_stop([view.score for view in found[first:]], len(level), tiling):
+                if not (batch := list(islice(tiles, step))):
+                    break
+                yield batch
+                for tile in batch if len(level) > KEPT_TILES else ():
+                    scene.forget(tile)
+
+    def _result(
+        self, scene: PatchScene, supports: list[SupportFeatures], views: list[ViewDetections], threshold: float
     ) -> Result:
-        scene, config = whole.scene, self.config.search
-        views = [self.search_view(whole, supports, outputs), *self._search_tiles(whole, supports, outputs)]
-        best, contexts = max(views, key=lambda view: view.score), [support.contexts for support in supports]
-        outlined = self._outliner.outline(scene, merge_views(views, config), contexts)
-        joined, kept = HeadOutputs.join(outputs), outlined.boxes[outlined.boxes.scores >= threshold]
-        presence, cells = joined.presence.sigmoid()[:, None], joined.mask_logits.sigmoid()
-        grid = (cells * presence / presence.max().clamp(min=1e-9)).amax(0).view(whole.image.shape).cpu().numpy()
+        config, best, maps = self.config.search, max(views, key=lambda view: view.score), views[0].maps
+        assert maps
+        boxes = merge_views(views, config, min(threshold, config.min_painted_score))
+        outlined = self._outliner.outline(scene, boxes, [support.contexts for support in supports])
+        kept = outlined.boxes[outlined.boxes.scores >= threshold]
         score = max(best.score, float(outlined.boxes.scores.max(initial=0)))
-        render = partial(scene.edges(scene.whole, self.config.edges).follow, grid, score)
+        render = partial(scene.edges(scene.whole, self.config.edges).follow, maps.saliency(), score)
         found = Result(score, best.point, kept, scene.raster, render, segment=lambda _: outlined.masks(len(kept)))
         # The detector's map of the whole view shows nothing of objects that are small enough to need tiles.
         return with_masks(found, outlined, config.mask_share if len(views) == 1 else 1, config)
 
-    def _search_tiles(
-        self, whole: ViewSearch, supports: list[SupportFeatures], outputs: list[HeadOutputs]
-    ) -> Iterator[ViewDetections]:
-        """Plan one pyramid of tiles for all the concepts, from the smallest of their objects, and search it."""
-        scene, tiling, step = whole.scene, self.config.tiling, TILE_BATCH[self._encoder.device.type]
-        image_side = side(scene.whole.window)
-        xyxy = scene.whole.to_pixels(whole.image.xyxy.cpu().numpy(), whole.image.shape)
-        sides = (expected_side(support.contexts, image_side, tiling) for support in supports)
-        smallest = min(
-            known if np.isfinite(known) else observed_side(seen, xyxy, image_side, tiling)
-            for known, seen in zip(sides, outputs, strict=True)
-        )
-        for level in plan_views(scene.raster, smallest, tiling):
-            tiles, scores = rank_tiles(scene, level, supports, self.heads.association, self.config), list[float]()
-            for i, tile in enumerate(track(tiles, "Tiles")):
-                if can_stop(scores, len(tiles), tiling):
-                    break
-                if i % step == 0:
-                    encode_views([(scene, view) for view in tiles[i : i + step] if not scene.is_blank(view)])
-                if scene.is_blank(tile):
-                    scores.append(0)
-                    continue
-                search = ViewSearch(scene, tile, self.heads, self.config)
-                yield (found := self.search_view(search, supports, search.detect(supports)))
-                scores.append(found.score)
-                if len(tiles) > KEPT_TILES:
-                    scene.forget(tile)
 
-    def search_view(
-        self, search: ViewSearch, supports: list[SupportFeatures], outputs: list[HeadOutputs]
-    ) -> ViewDetections:
-        """Propose, refine and rank one view's regions, given the detector's `outputs` for each concept."""
-        scene, view, shape, joined = search.scene, search.view, search.image.shape, HeadOutputs.join(outputs)
-        heat, presence = joined.mask_logits.sigmoid() * joined.cosines.clamp(min=0.01), joined.presence.sigmoid()
-        if scene.is_blank(view) or presence.max() < self.config.ranker.min_presence:
-            point = view.peak(heat[presence.argmax()].view(shape).cpu().numpy())
-            score = 0.0 if scene.is_blank(view) else presence.max().item()
-            return ViewDetections(Boxes.of([], []), np.zeros(0, bool), score, point)
-        inputs = search.region_inputs(supports, outputs)
-        xyxy, features = self.region_heads.regions(inputs, mixed_precision(self._encoder.device))
-        box_logits, object_logits = self.region_heads.ranker(features).unbind(-1)
-        # The detector has trained classifiers for its base classes, which the ranker lacks. So it decides whether one
-        # of them is present and where the point lies, and has a share in the scores of the boxes.
-        logit, concept = object_logits.amax(0).lerp(joined.presence, joined.base_class).max(0)
-        trust = (2 * joined.base_class - 1).clamp(min=0)
-        inside = cell_coverage(xyxy[object_logits[:, concept].argmax(), None], *shape)[0]
-        agreed = (pairwise_iou(xyxy, inputs.predicted)[:, None] * joined.box_logits.sigmoid()).amax(2)
-        scores = box_logits.sigmoid().lerp(presence * agreed, self.config.search.detector_share * trust)
-        scores, labels = scores.minimum(1 - trust * (1 - presence)).max(1)
-        boxes = Boxes(view.to_pixels(xyxy.cpu().numpy(), shape), scores.cpu().numpy(), labels.cpu().numpy())
-        point = view.peak(((heat[concept] + 1e-6) * (inside**2).clamp(min=trust[concept])).view(shape).cpu().numpy())
-        cut = seam_gaps(xyxy, inputs) < self.config.search.seam_cells
-        return ViewDetections(boxes, cut.cpu().numpy(), logit.sigmoid().item(), point)
+def _or_raise(outcome: Result | InputError) -> Result:
+    if isinstance(outcome, InputError):
+        raise outcome
+    return outcome

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +14,6 @@ from popout.modeling.crops import Crops
 from popout.modeling.descriptors import describe_regions
 from popout.modeling.exemplars import Exemplars, sample_templates, unit_cells
 from popout.modeling.prompts import ExemplarPriors, Prompts
-from popout.structures.boxes import side
 from popout.structures.concept import Context, Exemplar
 
 
@@ -70,7 +68,8 @@ class SupportFeatures:
     """Everything that the heads need to know of one concept."""
 
     prompts: Prompts
-    priors: ExemplarPriors  # It has no sizes, since those depend on the view that is searched.
+    priors: ExemplarPriors  # Its sides are in pixels of the exemplars' own images.
+    log_image_sides: Tensor  # (1, K), of those images. It is NaN for a bare crop.
     regions: Exemplars
     contexts: list[Context]  # Of the exemplars that were given as boxes.
     negatives: "SupportFeatures | None"  # The counter-examples, as a concept of their own.
@@ -87,41 +86,19 @@ class SupportFeatures:
             liked, unliked = torch.cat([one.in_scene for one in (*wanted, *unwanted)])[None].split(counts, 1)
             means, intermediates = ((liked[:, :, i], unliked[:, :, i]) for i in (MEAN, INTERMEDIATE))
             colours = torch.cat([one.colour for one in wanted])[None]
-            aspects = colours.new_tensor([[one.aspect for one in wanted]])
+            sides = [(c.box_side, c.image_side) if (c := one.context) else (math.nan,) * 2 for one in wanted]
+            sizes = colours.new_tensor([[(one.aspect, *pair) for one, pair in zip(wanted, sides, strict=True)]])
+            log_aspects, log_sides, log_image_sides = sizes.log().unbind(-1)
             return cls(
                 association.prompts(*cropped),
-                ExemplarPriors(means, intermediates, colours, aspects.log(), aspects[:, :0]),
+                ExemplarPriors(means, intermediates, colours, log_aspects, log_sides),
+                log_image_sides,
                 Exemplars.join([one.region for one in wanted], [0] * len(wanted)),
                 [one.context for one in wanted if one.context],
                 None,
             )
 
         return replace(support(like, unlike), negatives=support(unlike, like) if unlike else None)
-
-    def priors_in(self, scene: PatchScene, view: View, max_ratio: float) -> ExemplarPriors:
-        """Return the detector's priors with the exemplars' sizes, in cells of `view`.
-
-        A size counts only if its image's side is within `max_ratio` of this one's, as with frames from one camera.
-        """
-        sides = [context.box_side / scene.cell_side(view) for context in self._at_scale(scene, max_ratio)]
-        return replace(self.priors, log_sides=self.priors.log_aspects.new_tensor([sides]).log())
-
-    def size_prior(self, scene: PatchScene, view: View, max_ratio: float) -> Tensor:
-        """Return what the exemplars say of their objects' size and shape in `view`, as PRIOR_CHANNELS numbers.
-
-        They are the mean log side in cells (less 1.5), the mean log aspect, whether the side is known, the spreads of
-        side and aspect, how far the images' own sizes differ, and 1 / K. Objects keep their share of the image.
-        """
-        contexts, aspects = self._at_scale(scene, max_ratio), self.priors.log_aspects[0]
-        zooms = np.log([side(scene.whole.window) / context.image_side for context in contexts] or [1])
-        sides = np.log([context.box_side / scene.cell_side(view) for context in contexts] or [math.exp(1.5)]) + zooms
-        numbers = [sides.mean() - 1.5, 0, bool(contexts), 3 * sides.std(), 0, 3 * abs(zooms).mean(), 1 / len(aspects)]
-        prior = aspects.new_tensor(np.array(numbers))
-        prior[1], prior[4] = aspects.mean(), 3 * aspects.std(correction=0)
-        return prior
-
-    def _at_scale(self, scene: PatchScene, max_ratio: float) -> list[Context]:
-        return [c for c in self.contexts if 1 / max_ratio <= c.image_side / side(scene.whole.window) <= max_ratio]
 
 
 def as_crops(scenes: list[PatchScene]) -> Crops:

@@ -15,7 +15,7 @@ from popout.inference.top_down.support import SupportFeatures
 from popout.inference.views import PatchScene, View
 from popout.io.progress import track
 from popout.modeling.association import Association
-from popout.modeling.matching import discriminants
+from popout.modeling.matching import covariance_factors, discriminants
 from popout.structures.boxes import side
 from popout.structures.concept import Context
 from popout.structures.features import cell_centres
@@ -32,7 +32,8 @@ def rank_tiles(
     windows, best = np.array([tile.window for tile in tiles]), np.full(len(tiles), -np.inf)
     for view in track(_coarse_views(*scene.raster.size, side(tiles[0].window) * tiling.object_cells), "Ranking tiles"):
         features = encoder([scene.pixels(view)])[0]
-        scores = discriminants(heads.cells(features), wanted, shrinkage)[0].mean(0).amax(0).cpu().numpy()
+        cells = heads.cells(features)
+        scores = discriminants(cells, covariance_factors(cells, shrinkage), wanted)[0].mean(0).amax(0).cpu().numpy()
         places = view.to_pixels(cell_centres(*features.shape, torch.device("cpu")).tile(2).numpy(), features.shape)
         near = ((windows[:, :2] < view.window[2:]) & (view.window[:2] < windows[:, 2:])).all(1)
         inside = ((windows[near, None, :2] <= places[:, :2]) & (places[:, :2] <= windows[near, None, 2:])).all(2)

@@ -7,9 +7,9 @@ import numpy as np
 
 from popout.config import TilingConfig
 from popout.errors import TooLargeError
+from popout.inference.top_down.detections import DetectorMaps
 from popout.inference.views import View
 from popout.io.limits import MAX_TILES
-from popout.modeling.detector import HeadOutputs
 from popout.structures.boxes import area
 from popout.structures.concept import Context
 from popout.structures.raster import Raster
@@ -29,16 +29,13 @@ def expected_side(contexts: Sequence[Context], image_side: float, config: Tiling
     return min(share * image_side, side) if share < config.small_share else math.inf
 
 
-def observed_side(outputs: HeadOutputs, xyxy: np.ndarray, image_side: float, config: TilingConfig) -> float:
-    """Return the side in pixels of a concept's objects, if the whole view sees them only very small or in a crowd.
-
-    `outputs` are the detector's for one concept on that view, and `xyxy` (N, 4) are its cells' boxes in pixels.
-    """
-    if (presence := outputs.presence.sigmoid().item()) < config.crowd_min_score:
+def observed_side(maps: DetectorMaps, concept: int, image_side: float, config: TilingConfig) -> float:
+    """Return the side in pixels of a concept's objects, if the whole view's `maps` show them tiny or in a crowd."""
+    if (presence := maps.presence[concept]) < config.crowd_min_score:
         return math.inf
-    cells = outputs.mask_logits[0].sigmoid().cpu().numpy()
-    likely = cells >= config.likely_share * cells.max()
-    side = float(np.sqrt(np.median(area(xyxy[likely]))))
+    cells = maps.cells[concept]
+    likely = cells.ravel() >= config.likely_share * cells.max()
+    side = float(np.sqrt(np.median(area(maps.view.to_pixels(maps.predicted[likely], cells.shape)))))
     crowd = likely.mean() * (image_side / side) ** 2 > config.crowd_instances
     tiny = config.tiny_share * image_side  # From afar a crowd's boxes come out too large, and would plan no tiles.
     return min(side, tiny) if crowd or (side < tiny and presence >= 0.5) else math.inf

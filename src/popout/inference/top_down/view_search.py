@@ -1,8 +1,8 @@
-"""Searching one view: from its features, through the detector's outputs, to the inputs of the region heads."""
+"""Searching a batch of views on the device: from their features, through the detector, to ranked regions."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,94 +10,130 @@ from torch import Tensor
 
 from popout.backbones.precision import mixed_precision
 from popout.config import ModelConfig
-from popout.inference.top_down.support import SupportFeatures
-from popout.inference.views import PatchScene, View
+from popout.inference.top_down.sought import Competition, Sought
+from popout.inference.views import PatchScene, SceneView, View, encode_views
 from popout.modeling.detector import HeadOutputs, ImageFeatures
-from popout.modeling.exemplars import Exemplars, unit_cells
-from popout.modeling.matching import concept_maps, view_maps
-from popout.modeling.prompts import concatenate
-from popout.modeling.region_heads import RegionInputs
+from popout.modeling.exemplars import unit_cells
+from popout.modeling.matching import concept_maps, covariance_factors, view_maps
+from popout.modeling.region_heads import RegionHeads, RegionInputs, seam_gaps
 from popout.modeling.top_down import TopDown
+from popout.structures.boxes import side
+from popout.structures.features import Features
+from popout.structures.grid_boxes import cell_coverage, pairwise_iou
+from popout.structures.tensors import map_tensors, stacked, upload
 
-CONCEPT_BATCH = 24
 
+@dataclass(frozen=True)
+class Views:
+    """V encoded views of one shape, from any images. A single view may also come without the first dimension."""
 
-class ViewSearch:
-    """One view of a scene, with the work that all concepts share."""
+    features: Features
+    pixels: Tensor  # (V, H, W, 3) uint8
+    scales: Tensor  # (V, 2), the logarithms of the sides of each view's image and of its cells, in pixels.
+    seams: Tensor  # (V, 4), whether the image goes on beyond the view's left, top, right and bottom edge.
 
-    def __init__(self, scene: PatchScene, view: View, heads: TopDown, config: ModelConfig) -> None:
-        self.scene, self.view, self._heads, self._config = scene, view, heads, config
-
-    @cached_property
-    def image(self) -> ImageFeatures:
-        """The view as the detector reads it."""
-        scene, view, detector = self.scene, self.view, self._heads.detector
-
-        def compute() -> ImageFeatures:
-            inputs = scene.features(view), self._heads.association, scene.attention_affinity(view)
-            boxes = scene.derived(("boxes", view), lambda: detector.predict_boxes(*inputs))
-            with mixed_precision(scene.encoder.device):
-                return detector.image_features(*inputs, boxes)
-
-        # They take ten times the memory of the encoder's features, which is too much to keep for every tile.
-        return scene.derived("image_features", compute) if view == scene.whole else compute()
-
-    @cached_property
-    def _cells(self) -> Tensor:
-        return torch.cat([unit_cells(self.scene.features(self.view)), self.image.vectors[:1]])
-
-    @cached_property
-    def _pixels_and_maps(self) -> tuple[Tensor, Tensor]:
-        return self.scene.pixel_tensor(self.view), view_maps(self.image)
-
-    def detect(self, supports: Sequence[SupportFeatures]) -> list[HeadOutputs]:
-        """Return the detector's outputs for each concept. Concepts with equal numbers of exemplars share a batch."""
-        sought, by_shape, outputs = _with_negatives(supports), defaultdict(list), dict[int, HeadOutputs]()
-        priors = [one.priors_in(self.scene, self.view, self._config.search.same_scale_ratio) for one in sought]
-        for i, prior in enumerate(priors):
-            by_shape[prior.means[0].shape, prior.means[1].shape, prior.log_sides.shape].append(i)
-        for members in by_shape.values():
-            for batch in (members[start : start + CONCEPT_BATCH] for start in range(0, len(members), CONCEPT_BATCH)):
-                prompts = concatenate([sought[i].prompts for i in batch])
-                together = self._heads.detector(self.image, prompts, concatenate([priors[i] for i in batch]))
-                outputs |= {i: together.of(place) for place, i in enumerate(batch)}
-        negatives = (outputs[i] for i in range(len(supports), len(sought)))
-        return [
-            outputs[i].against(next(negatives), self._config.detector) if support.negatives else outputs[i]
-            for i, support in enumerate(supports)
-        ]
-
-    def region_inputs(self, supports: Sequence[SupportFeatures], outputs: Sequence[HeadOutputs]) -> RegionInputs:
-        """Compare the view with concepts that compete, given what `detect` returned for them."""
-        scene, view, cells, config = self.scene, self.view, self._cells, self._config
-        with mixed_precision(cells.device):
-            maps = concept_maps(
-                cells[:2], scene.features(view).colours, _exemplars(supports), HeadOutputs.join(outputs), config.ranker
-            )
-        return RegionInputs(
-            *self._pixels_and_maps,
-            maps,
-            torch.stack([support.size_prior(scene, view, config.search.similar_scale_ratio) for support in supports]),
-            cells,
-            self.image.xyxy,
-            torch.from_numpy(np.not_equal(view.window, scene.whole.window)).to(cells.device),
-            _exemplars(_with_negatives(supports)),
-            torch.from_numpy(_competitors(supports)).to(cells.device),
+    @classmethod
+    def of(cls, views: list[SceneView]) -> "Views":
+        """Encode views of one shape if need be, and batch them."""
+        encode_views(views)
+        device = views[0][0].encoder.device
+        scales = np.log([(side(scene.whole.window), scene.cell_side(view)) for scene, view in views], dtype=np.float32)
+        return cls(
+            stacked([scene.features(view) for scene, view in views]),
+            upload([scene.pixels(view) for scene, view in views], device),
+            upload(list(scales), device),
+            upload([np.not_equal(view.window, scene.whole.window) for scene, view in views], device),
         )
 
 
-def _with_negatives(supports: Sequence[SupportFeatures]) -> list[SupportFeatures]:
-    return [*supports, *(support.negatives for support in supports if support.negatives)]
+class Ranked(NamedTuple):
+    """What V views of N cells show of M concepts that compete. Each view has R regions, some of which are padding."""
+
+    valid: Tensor  # (V, R), false for padding.
+    xyxy: Tensor  # (V, R, 4), in cells.
+    scores: Tensor  # (V, R), for each region's best concept.
+    labels: Tensor  # (V, R), the index of that concept.
+    cut: Tensor  # (V, R), whether the region touches a seam.
+    score: Tensor  # (V,), the probability that any of the concepts is in the view.
+    peak: Tensor  # (V,), the index of the best cell.
+    presence: Tensor  # (V, M), the detector's probability that each concept is in the view,
+    cells: Tensor  # (V, M, N), and given that, that each cell shows it.
+    predicted: Tensor  # (V, N, 4), each cell's box from the box head.
 
 
-def _exemplars(supports: Sequence[SupportFeatures]) -> Exemplars:
-    return Exemplars.join([support.regions for support in supports], range(len(supports)))
+class ViewSearch:
+    """A batch of views, with the work that all concepts share. Nothing here makes the host wait for a GPU."""
 
+    def __init__(self, views: Views, heads: TopDown, config: ModelConfig) -> None:
+        self._views, self._heads, self._config = views, heads, config
 
-def _competitors(supports: Sequence[SupportFeatures]) -> np.ndarray:
-    """Return which of `_with_negatives(supports)` each one competes with: the other concepts, and its own negatives."""
-    count, total = len(supports), len(_with_negatives(supports))
-    competitors = np.zeros((total, total), bool)
-    competitors[:count, :count] = ~np.eye(count, dtype=bool)
-    competitors[[i for i, support in enumerate(supports) if support.negatives], list(range(count, total))] = True
-    return competitors
+    @classmethod
+    def single(cls, scene: PatchScene, view: View, heads: TopDown, config: ModelConfig) -> "ViewSearch":
+        """Return a search of one view, whose tensors have no batch dimension."""
+        return cls(map_tensors(lambda batch: batch[0], Views.of([(scene, view)])), heads, config)
+
+    @cached_property
+    def image(self) -> ImageFeatures:
+        """The views as the detector reads them."""
+        features, detector, device = self._views.features, self._heads.detector, self._views.pixels.device
+        with mixed_precision(device):
+            inputs = features, self._heads.association, features.attention_affinity()
+        boxes = detector.predict_boxes(*inputs)
+        with mixed_precision(device):
+            return detector.image_features(*inputs, boxes)
+
+    @cached_property
+    def _for_regions(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The views' pixels, maps, cells and covariance factors, which only a view that shows something needs."""
+        pixels, cells = self._views.pixels.movedim(-1, -3).contiguous() / 255 - 0.5, unit_cells(self._views.features)
+        with mixed_precision(cells.device):
+            factors = covariance_factors(cells, self._config.ranker.shrinkage)
+        return pixels, view_maps(self.image), torch.cat([cells, self.image.vectors[..., :1, :, :]], -3), factors
+
+    def detect(self, sought: Sought) -> list[HeadOutputs]:
+        """Return the detector's outputs for the concepts of each competition."""
+        detector, scales, ratio = self._heads.detector, self._views.scales, self._config.search.same_scale_ratio
+        every = HeadOutputs.join([detector(self.image, b.prompts, b.priors_in(scales, ratio)) for b in sought.batches])
+        pairs = (competition.places for competition in sought.competitions)
+        return [every.of(own).against(every.of(negatives), self._config.detector) for own, negatives in pairs]
+
+    def region_inputs(self, competition: Competition, outputs: HeadOutputs) -> RegionInputs:
+        """Compare the views with concepts that compete, given what `detect` returned for them."""
+        (pixels, maps, cells, factors), views, config = self._for_regions, self._views, self._config
+        with mixed_precision(cells.device):
+            compared = cells[..., :2, :, :], factors, views.features.colours
+            concepts = concept_maps(*compared, competition.liked_exemplars, outputs, config.ranker)
+        priors = competition.size_priors(views.scales, config.search.similar_scale_ratio)
+        known = competition.exemplars, competition.competitors
+        return RegionInputs(pixels, maps, concepts, priors, cells, self.image.xyxy, views.seams, *known)
+
+    def rank(self, sought: Sought, region_heads: RegionHeads) -> list[Ranked]:
+        """Propose, refine and rank the regions of a batch of views, for each competition."""
+        pairs = zip(sought.competitions, self.detect(sought), strict=True)
+        return [self._rank(competition, outputs, region_heads) for competition, outputs in pairs]
+
+    def _rank(self, competition: Competition, outputs: HeadOutputs, region_heads: RegionHeads) -> Ranked:
+        config, presence, cells = self._config, outputs.presence.sigmoid(), outputs.mask_logits.sigmoid()
+        heat, (best, likeliest) = cells * outputs.cosines.clamp(min=0.01), presence.max(1)
+        views, present = torch.arange(len(cells), device=cells.device), best >= config.ranker.min_presence
+        peak, dense, none = heat[views, likeliest].argmax(1), (presence, cells, self.image.xyxy), presence[:, :0]
+        if present.is_cpu and not present.any():  # On a GPU, asking would cost more than it saves.
+            return Ranked(none.bool(), self.image.xyxy[:, :0], none, none.long(), none.bool(), best, peak, *dense)
+        inputs = self.region_inputs(competition, outputs)
+        xyxy, features, valid = region_heads.padded_regions(inputs, mixed_precision(cells.device))
+        box_logits, object_logits = region_heads.ranker(features).unbind(-1)
+        # The detector has trained classifiers for its base classes, which the ranker lacks. So it decides whether one
+        # of them is present and where the point lies, and has a share in the scores of the boxes.
+        object_logits, surest = object_logits.where(valid[..., None], -torch.inf).max(1)
+        logit, concept = object_logits.lerp(outputs.presence, outputs.base_class).max(1)
+        trust, presence = (2 * outputs.base_class - 1).clamp(min=0), presence[:, None]
+        overlaps = pairwise_iou(xyxy, inputs.predicted)[:, :, None]
+        agreed = (overlaps * outputs.box_logits.sigmoid()[:, None]).amax(3)
+        scores = box_logits.sigmoid().lerp(presence * agreed, config.search.detector_share * trust)
+        scores, labels = scores.minimum(1 - trust * (1 - presence)).max(2)
+        inside = cell_coverage(xyxy[views, surest[views, concept]], *self.image.shape)
+        peak = (
+            ((heat[views, concept] + 1e-6) * (inside**2).maximum(trust[concept, None])).argmax(1).where(present, peak)
+        )
+        cut, score = seam_gaps(xyxy, inputs) < config.search.seam_cells, logit.sigmoid().where(present, best)
+        return Ranked(valid & present[:, None], xyxy, scores, labels, cut, score, peak, *dense)

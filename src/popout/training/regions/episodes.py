@@ -53,6 +53,8 @@ class Truth:
 class Episode:
     """A view, the concepts to seek in it, and the right answer."""
 
+    scene: PatchScene
+    view: View
     search: ViewSearch
     supports: list[SupportFeatures]
     truth: Truth
@@ -168,8 +170,9 @@ class Episodes:
         supports = [SupportFeatures.of([one.bare if bare else one for one in like], [], association) for like in chosen]
         cells = view.to_cells(xyxy, scene.features(view).shape).astype(np.float32)
         truth = cells, concepts, np.array([instance.difficult for instance in instances], bool)
-        search = ViewSearch(scene, view, self._heads, self._config)
-        return Episode(search, supports, Truth(*(torch.from_numpy(part).to(self._encoder.device) for part in truth)))
+        search = ViewSearch.single(scene, view, self._heads, self._config)
+        answer = Truth(*(torch.from_numpy(part).to(self._encoder.device) for part in truth))
+        return Episode(scene, view, search, supports, answer)
 
     def _view(self, scene: PatchScene, size: float, sought: np.ndarray) -> View:
         """Choose one of the views that a search would use, favouring tiles that show an object."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from popout.inference.top_down.sought import Sought
 from popout.inference.views import View
 from popout.modeling.exemplars import Exemplars
 from popout.modeling.region_heads import RegionInputs
@@ -34,7 +35,8 @@ class Example:
     @torch.no_grad()
     def compute(cls, episode: Episode, for_ranker: bool) -> "Example":
         """Run the encoder and the detector. Features take most of the memory, and are kept only `for_ranker`."""
-        inputs = episode.search.region_inputs(episode.supports, episode.search.detect(episode.supports))
+        sought = Sought.of([episode.supports])
+        inputs = episode.search.region_inputs(sought.competitions[0], episode.search.detect(sought)[0])
         kept, nothing = slice(None if for_ranker else 0), torch.zeros(len(inputs.exemplars.concepts), 0)
         descriptors = [values[:, kept].half() for values in inputs.exemplars.descriptors]
         stored = replace(
@@ -46,7 +48,7 @@ class Example:
             exemplars=Exemplars(nothing, nothing, descriptors, inputs.exemplars.concepts),
         )
         contexts = [support.contexts for support in episode.supports]
-        source = Source(episode.search.scene.raster, episode.search.view, contexts)
+        source = Source(episode.scene.raster, episode.view, contexts)
         return cls(stored, episode.truth, source if for_ranker else None)
 
     def of(self, concepts: Sequence[int]) -> tuple[RegionInputs, Truth]:
