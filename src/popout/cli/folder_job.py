@@ -9,7 +9,7 @@ import numpy as np
 
 from popout.cli.job import Job
 from popout.cli.report import UNNAMED, Format, Report
-from popout.errors import InputError, TooLargeError
+from popout.errors import InputError
 from popout.io.crops import CropWriter
 from popout.io.folders import is_video, picture_paths, relative_names
 from popout.io.images import ImageLike
@@ -23,19 +23,6 @@ from popout.structures.saving import write_atomically
 from popout.structures.scene import Scene
 
 Predict = Callable[[Iterable[ImageLike]], Iterator[Result | InputError]]  # Gives one outcome for each image, in order.
-
-
-def each_scene(model: Model, verb: Callable[[Scene], Result]) -> Predict:
-    """Return a `Predict` that encodes images in batches, and calls `verb` on each."""
-
-    def predict(images: Iterable[ImageLike]) -> Iterator[Result | InputError]:
-        for scene in model.encode_many(images):
-            try:
-                yield scene if isinstance(scene, InputError) else verb(scene)
-            except TooLargeError as error:
-                yield error
-
-    return predict
 
 
 def run(job: Job, predict: Predict, classes: Sequence[str] = (UNNAMED,)) -> int:

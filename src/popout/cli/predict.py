@@ -64,10 +64,9 @@ def find(
     check_options(threshold)
     job = Job.of(inputs, chosen_format(as_json, as_csv, as_counts), out, crops, every, track)
     concept, model = concept_from_options(like, unlike, saved), _load(source, device)
-    from popout.cli.folder_job import each_scene, run
+    from popout.cli.folder_job import run
 
-    predict = each_scene(model, lambda scene: model.find(scene, concept, threshold))
-    raise typer.Exit(run(job, predict, [concept.name or UNNAMED]))
+    raise typer.Exit(run(job, lambda images: model.find_many(images, concept, threshold), [concept.name or UNNAMED]))
 
 
 def detect(
@@ -119,9 +118,9 @@ def detect(
     classes = [str(concept.name) for concept in concepts] if concepts else model.classes
     if not classes:
         raise InputError(f"{source} has no classes of its own; give --examples PATH or --concept FILE, or train it")
-    from popout.cli.folder_job import each_scene, run
+    from popout.cli.folder_job import run
 
-    status = run(job, each_scene(model, lambda scene: model.detect(scene, concepts, threshold)), classes)
+    status = run(job, lambda images: model.detect_many(images, concepts, threshold), classes)
     raise typer.Exit(max(status, int(bool(errors))))
 
 
@@ -173,9 +172,9 @@ def discover(
     check_options(threshold, top, sampling)
     job = Job.of(inputs, chosen_format(as_json, as_csv, as_counts), out, crops, every, track)
     model = _load(source, device)
-    from popout.cli.folder_job import each_scene, run
+    from popout.cli.folder_job import run
 
-    raise typer.Exit(run(job, each_scene(model, lambda scene: model.discover(scene, top, threshold, sampling))))
+    raise typer.Exit(run(job, lambda images: model.discover_many(images, top, threshold, sampling)))
 
 
 def _load(source: str | None, device: str) -> "Model":

@@ -83,12 +83,21 @@ class ViewSearch:
             return detector.image_features(*inputs, boxes)
 
     @cached_property
-    def _for_regions(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The views' pixels, maps, cells and covariance factors, which only a view that shows something needs."""
-        pixels, cells = self._views.pixels.movedim(-1, -3).contiguous() / 255 - 0.5, unit_cells(self._views.features)
+    def pixels(self) -> Tensor:
+        """The views' pixels (V, 3, H, W), from -0.5 to 0.5."""
+        return self._views.pixels.movedim(-1, -3).contiguous() / 255 - 0.5
+
+    @cached_property
+    def maps(self) -> Tensor:
+        """Their `view_maps`."""
+        return view_maps(self.image)
+
+    @cached_property
+    def _cells_and_factors(self) -> tuple[Tensor, Tensor]:
+        cells = unit_cells(self._views.features)
         with mixed_precision(cells.device):
             factors = covariance_factors(cells, self._config.ranker.shrinkage)
-        return pixels, view_maps(self.image), torch.cat([cells, self.image.vectors[..., :1, :, :]], -3), factors
+        return torch.cat([cells, self.image.vectors[..., :1, :, :]], -3), factors
 
     def detect(self, sought: Sought) -> list[HeadOutputs]:
         """Return the detector's outputs for the concepts of each competition."""
@@ -99,13 +108,13 @@ class ViewSearch:
 
     def region_inputs(self, competition: Competition, outputs: HeadOutputs) -> RegionInputs:
         """Compare the views with concepts that compete, given what `detect` returned for them."""
-        (pixels, maps, cells, factors), views, config = self._for_regions, self._views, self._config
+        (cells, factors), views, config = self._cells_and_factors, self._views, self._config
         with mixed_precision(cells.device):
             compared = cells[..., :2, :, :], factors, views.features.colours
             concepts = concept_maps(*compared, competition.liked_exemplars, outputs, config.ranker)
         priors = competition.size_priors(views.scales, config.search.similar_scale_ratio)
         known = competition.exemplars, competition.competitors
-        return RegionInputs(pixels, maps, concepts, priors, cells, self.image.xyxy, views.seams, *known)
+        return RegionInputs(self.pixels, self.maps, concepts, priors, cells, self.image.xyxy, views.seams, *known)
 
     def rank(self, sought: Sought, region_heads: RegionHeads) -> list[Ranked]:
         """Propose, refine and rank the regions of a batch of views, for each competition."""
