@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from popout.config import ModelConfig
+from popout.config import ModelConfig, RankerConfig
 from popout.modeling.box_refiner import BoxRefiner
 from popout.modeling.descriptors import describe_regions
 from popout.modeling.exemplars import Exemplars
@@ -71,7 +71,7 @@ class RegionHeads(nn.Module):
         rows, columns = inputs.view.shape[-2:]
         with precision:
             proposals = self.proposer(inputs.view, inputs.concepts, inputs.priors)
-            concepts, cells, proposed, valid = self._best(proposals, rows, columns)
+            concepts, cells, proposed, valid = best_proposals(proposals, rows, columns, self.config)
             maps, priors = (_rows(values, concepts) for values in (proposals.maps.contiguous(), inputs.priors))
             xyxy = proposed
             for _ in range(self.config.rounds):
@@ -95,19 +95,22 @@ class RegionHeads(nn.Module):
         known = inputs.exemplars, inputs.priors, inputs.competitors, inputs.cells.mean(-2)
         return xyxy, ranker_inputs(regions, *known, self.config), valid
 
-    def _best(self, proposals: Proposals, rows: int, columns: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Return the proposals that no better one overlaps, best first: their concepts, cells, boxes and validity."""
-        config, (logits, concepts) = self.config, proposals.logits.max(-2)
-        scores, cells = logits.sigmoid().sort(descending=True, stable=True)
-        likely = _trimmed(scores >= scores[..., :1].clamp(max=config.min_proposal_score))
-        cells = cells[..., : likely.shape[-1]]
-        concepts = concepts.gather(-1, cells)
-        xyxy = clip_to_grid(_rows(proposals.xyxy.flatten(-3, -2), concepts * rows * columns + cells), rows, columns)
-        alone = likely & (pairwise_iou(xyxy, xyxy).triu(1).amax(-2) <= config.proposal_iou)
-        valid, kept = alone.byte().sort(descending=True, stable=True)
-        valid = _trimmed(valid[..., : config.max_proposals].bool())
-        kept = kept[..., : valid.shape[-1]] * valid
-        return concepts.gather(-1, kept), cells.gather(-1, kept), _rows(xyxy, kept), valid
+
+def best_proposals(
+    proposals: Proposals, rows: int, columns: int, config: RankerConfig
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the proposals that no better one overlaps, best first: their concepts, cells, boxes and validity."""
+    logits, concepts = proposals.logits.max(-2)
+    scores, cells = logits.sigmoid().sort(descending=True, stable=True)
+    likely = _trimmed(scores >= scores[..., :1].clamp(max=config.min_proposal_score))
+    cells = cells[..., : likely.shape[-1]]
+    concepts = concepts.gather(-1, cells)
+    xyxy = clip_to_grid(_rows(proposals.xyxy.flatten(-3, -2), concepts * rows * columns + cells), rows, columns)
+    alone = likely & (pairwise_iou(xyxy, xyxy).triu(1).amax(-2) <= config.proposal_iou)
+    valid, kept = alone.byte().sort(descending=True, stable=True)
+    valid = _trimmed(valid[..., : config.max_proposals].bool())
+    kept = kept[..., : valid.shape[-1]] * valid
+    return concepts.gather(-1, kept), cells.gather(-1, kept), _rows(xyxy, kept), valid
 
 
 def _trimmed(valid: Tensor) -> Tensor:
