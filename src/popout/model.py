@@ -206,11 +206,11 @@ class Model:
 
     def _competing(self, concepts: Iterable[Concept]) -> tuple[list[Concept], list[str]]:
         """Check the concepts that `detect` was given, and return them with their names."""
-        concepts = [concepts] if isinstance(concepts, Concept | str) else list(concepts)
-        self._top_down(*concepts)
-        if not 1 <= len(concepts) <= MAX_CLASSES:
-            raise InputError(f"detect takes 1 to {MAX_CLASSES} concepts, not {len(concepts)}")
-        return concepts, [str(i) if concept.name is None else concept.name for i, concept in enumerate(concepts)]
+        listed: list[Concept] = [concepts] if isinstance(concepts, Concept | str) else list(concepts)
+        self._top_down(*listed)
+        if not 1 <= len(listed) <= MAX_CLASSES:
+            raise InputError(f"detect takes 1 to {MAX_CLASSES} concepts, not {len(listed)}")
+        return listed, [str(i) if concept.name is None else concept.name for i, concept in enumerate(listed)]
 
     def _closed_set(self) -> ClosedSetPart[Scene]:
         if not self._method.closed_set:

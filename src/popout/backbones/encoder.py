@@ -55,7 +55,7 @@ class Encoder:
     @torch.no_grad()
     def __call__(self, views: Sequence[np.ndarray]) -> list[Features]:
         """Encode views from `fit`, batching those of one shape."""
-        by_shape, encoded = defaultdict(list), {}
+        by_shape, encoded = defaultdict(list), dict[int, Features]()
         for i, view in enumerate(views):
             by_shape[view.shape[0] // self.patch_size, view.shape[1] // self.patch_size].append(i)
         for (rows, columns), members in by_shape.items():
@@ -71,4 +71,5 @@ def _encode(network: VisionTransformer, keys: bool, pixels: Tensor) -> Features:
     tokens, colours = network(pixels), cell_colours(pixels, network.patch_size)
     attention = tokens.attention * tokens.attention.shape[1]
     grids = tokens.keys if keys else tokens.patches, tokens.intermediate, tokens.queries_and_keys, attention
-    return Features(tokens.embedding.half(), *(grid.unflatten(1, colours.shape[1:3]).half() for grid in grids), colours)
+    halves = [tokens.embedding.half(), *(grid.unflatten(1, colours.shape[1:3]).half() for grid in grids), colours]
+    return Features(*halves)

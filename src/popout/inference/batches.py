@@ -10,7 +10,8 @@ from popout.structures.scene import Scene
 BATCH_PIXELS = 30_000_000  # The most pixels of decoded images in one batch, and about the most that wait for it.
 FIRST_AHEAD = 4  # Images that are decoded ahead before the size of any is known.
 
-Item, Outcome = TypeVar("Item"), TypeVar("Outcome")
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 
 
 def in_batches(
