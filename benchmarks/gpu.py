@@ -62,15 +62,15 @@ def main() -> None:
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         setup = Setup(given.folder, Path(scratch), given.device)
-    model, images, (concept, *_) = setup.model, list_images([given.folder]), setup.concepts
+    model, images, concept = setup.model, list_images([given.folder]), setup.concept
     peer = OwlVit("float16" if model.device.type == "cuda" else "float32", "sdpa", str(model.device), None)
-    sought = peer.concept([(images[0], None)])
+    sought, concepts = peer.concept([(images[0], None)]), setup.concepts
     streams: list[tuple[str, Stream, int]] = [  # The last number divides the count of images.
         ("`find_many`", lambda some: model.find_many(some, concept), 1),
         (f"OWL-ViT, batches of {PEER_BATCH}", partial(peer_in_batches, peer, sought, model.device), 1),
         ("`find`, one image at a time", partial(map, setup.find), 10),
         ("OWL-ViT, one image at a time", partial(map, lambda image: peer.match(image, [sought])), 10),
-        (f"`detect_many`, {len(setup.concepts)} concepts", lambda some: model.detect_many(some, setup.concepts), 4),
+        (f"`detect_many`, {len(concepts)} concepts", lambda some: model.detect_many(some, concepts), 4),
         ("`discover_many`", model.discover_many, 8),
     ]
     print(f"{model}: {torch.cuda.get_device_name(model.device) if model.device.type == 'cuda' else 'no GPU'}")

@@ -17,9 +17,9 @@ from skimage import data
 
 import popout
 from benchmarks.frames import mosaic, scatter
-from benchmarks.setup import Setup
+from benchmarks.setup import Setup, encode_in_worker
 from benchmarks.timing import Work, in_turns, run
-from popout.backbones.precision import Precision
+from popout.backbones.precision import Precision, choose_precision
 from popout.backbones.vit import VisionTransformer
 from popout.backbones.weights import locate
 from popout.config import DINO
@@ -37,7 +37,8 @@ def _fastest(peers: Mapping[str, Work], images: list[Path]) -> str:
 
 
 def _dtypes(setup: Setup) -> tuple[str, ...]:
-    return ("float32", "bfloat16", *["float16"] * (setup.device != "cpu"))
+    """Return float32, and the 16-bit format that the device has instructions for."""
+    return tuple({"float32", str(choose_precision(setup.model.device).floats).removeprefix("torch.")})
 
 
 def against_owlvit(setup: Setup) -> Iterator[Row]:
@@ -45,7 +46,7 @@ def against_owlvit(setup: Setup) -> Iterator[Row]:
     from benchmarks.owlvit import OwlVit
 
     images, like, device = setup.images, setup.scratch / "like.png", setup.device
-    setup.concepts[0].like[0].crop.rgb.save(like)
+    setup.concept.like[0].crop.rgb.save(like)
 
     def search(peer: OwlVit) -> Work:
         concept = peer.concept([(like, None)])
@@ -60,7 +61,7 @@ def against_owlvit(setup: Setup) -> Iterator[Row]:
         lambda image: run(*COMMAND, "find", image, "--like", like, "--device", device),
         lambda image: run(sys.executable, "-m", "benchmarks.owlvit", image, like, *best.split(), device, env=offline),
     ]
-    ours, theirs = in_turns(cold, images[:5])
+    ours, theirs = in_turns(cold, images[: max(2, len(images) // 8)])
     yield "A cold `popout find`", ours, "a cold OWL-ViT script", theirs
 
 
@@ -93,9 +94,11 @@ def many_concepts(setup: Setup) -> Iterator[Row]:
         for concept in setup.concepts:
             setup.model.find(scene, concept)
 
-    works: list[Work] = [setup.find, lambda image: setup.model.find_each(image, setup.concepts), one_by_one]
-    one, together, apart = in_turns(works, setup.images)
-    yield f"`find_each`, {len(setup.concepts)} concepts", together, "one concept", one
+    concepts, model = setup.concepts, setup.model
+    together: list[Work] = [lambda image: model.find_each(image, concepts), lambda image: model.detect(image, concepts)]
+    one, apart, each, competing = in_turns([setup.find, one_by_one, *together], setup.images)
+    yield f"`detect`, {len(concepts)} concepts", competing, "one concept", one
+    yield f"`find_each`, {len(setup.concepts)} concepts", each, "one concept", one
     yield f"`find` on one scene, {len(setup.concepts)} times", apart, "one concept", one
 
 
@@ -134,15 +137,26 @@ def small_objects(setup: Setup) -> Iterator[Row]:
     yield f"`find`, 30-pixel objects in 12 megapixels: {found[0]}", ours, f"every tile: {found[1]}", theirs
 
 
+def dask_worker(setup: Setup) -> Iterator[Row]:
+    """Time the encoder in a Dask worker, whose nanny sets MALLOC_TRIM_THRESHOLD_, against this process."""
+    from distributed import Client
+
+    with Client(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+
+        def remote(image: Path) -> None:
+            client.submit(encode_in_worker, image, setup.device, torch.get_num_threads(), pure=False).result()
+
+        there, here = in_turns([remote, setup.model.encode], setup.images, 2)
+    yield "`encode` in a Dask worker", there, "the library", here
+
+
 def interfaces(setup: Setup) -> Iterator[Row]:
     """Time `annotate` and the HTTP server against the library, for one image."""
     model, folder, images = setup.model, setup.folder(5), sorted(setup.folder(5).iterdir())
     outs = (setup.scratch / f"labels {number}" for number in count())
 
     def library(_: object) -> None:
-        for scene in model.encode_many(images):
-            assert isinstance(scene, popout.Scene)
-            setup.find(scene)
+        list(model.find_many(images, setup.concept))
 
     def annotate(_: object) -> None:
         popout.annotate(folder, next(outs), examples=setup.saved, device=setup.device)
@@ -161,4 +175,4 @@ def interfaces(setup: Setup) -> Iterator[Row]:
     yield "HTTP `localise` under load, an image", http, "the library", own
 
 
-COMPARISONS = (against_dino, many_concepts, large_images, small_objects, interfaces, against_owlvit)
+COMPARISONS = (against_dino, many_concepts, large_images, small_objects, dask_worker, interfaces, against_owlvit)

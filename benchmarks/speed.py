@@ -11,7 +11,7 @@ import torch
 
 import popout
 from benchmarks.peers import COMPARISONS
-from benchmarks.setup import IMAGES, Setup
+from benchmarks.setup import Setup
 from benchmarks.timing import Work, in_turns, peak_megabytes, run
 from popout.backbones.precision import choose_precision
 from popout.io.images import read_image
@@ -29,7 +29,7 @@ def report(name: str, work: Work, inputs: Sequence[Any], warm: int = 1, own: boo
 
 def library(setup: Setup) -> None:
     """Time each verb in this process."""
-    model, images, concept = setup.model, setup.images, setup.concepts[0]
+    model, images, concept = setup.model, setup.images, setup.concept
     report("`find`", setup.find, images, len(images))
     report("`find`, with the full-size map", lambda image: setup.find(image).saliency, images)
     report("`identify`", lambda image: model.identify(image, concept), images)
@@ -54,10 +54,10 @@ def commands(setup: Setup) -> None:
 
     report("`popout --help`", lambda _: run(*COMMAND, "--help"), range(5), own=False)
     for times in (1, 10):
-        folder, size = setup.folder(times), f"{times * IMAGES} images"
+        folder, size = setup.folder(times), f"{times * len(setup.images)} images"
         command(f"`popout find`, {size}", "find", folder, "--concept", setup.saved / "one.concept")
         command(f"`popout annotate` from nothing, {size}", "annotate", folder, "--out", setup.scratch / size)
-    command(f"`popout index`, {IMAGES} images", "index", setup.folder(1), "--out", setup.scratch / "index")
+    command(f"`popout index`, {len(setup.images)} images", "index", setup.folder(1), "--out", setup.scratch / "index")
 
 
 def server(setup: Setup) -> None:
@@ -76,10 +76,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of photographs")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--images", type=int, default=40, help="to time most kinds of work on")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        setup, chosen = Setup(given.folder, Path(scratch), given.device), [parts[name] for name in given.only]
+        setup, chosen = (
+            Setup(given.folder, Path(scratch), given.device, given.images),
+            [parts[name] for name in given.only],
+        )
         print(f"{setup.model}, {choose_precision(setup.model.device)}, {torch.get_num_threads()} threads")
         print("\n| Work | Median ms | Peak MB |\n|---|---|---|")
         for part in (part for part in chosen if part not in COMPARISONS):  # first, or the peers would count as memory
