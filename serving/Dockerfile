@@ -15,8 +15,11 @@ COPY src src
 RUN PIP_EXTRA_INDEX_URL="$TORCH_INDEX" pip install --constraint constraints.txt ".[serve]" && useradd --create-home popout
 
 USER popout
-# The encoder's weights become part of the image.
-RUN ["python", "-c", "import popout; popout.load()"]
+# The pretrained weights of this model become part of the image. Those of `accurate` include those of `fast`.
+ARG MODEL=accurate
+RUN ["python", "-c", "import os, popout; popout.load(os.environ['MODEL'])"]
+# A volume here keeps the concepts that clients add, and takes this folder's owner.
+RUN mkdir -p /home/popout/.local/state
 
 EXPOSE 8080
 HEALTHCHECK --start-period=60s CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8080); c.request('GET', '/ping'); assert c.getresponse().status == 200"]

@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 import requests
 
-from popout.serving.replies import KEY_VARIABLE
+from popout.serving.replies import ADMIN_KEY_VARIABLE, KEY_VARIABLE
 
 COMMAND = (sys.executable, "-m", "popout")
 
@@ -32,10 +32,10 @@ class LocalServer:
         """Send a request with the server's key, or with `key`. `options` go to `requests`."""
         with requests.Session() as session:
             session.trust_env, session.headers["Authorization"] = False, f"Bearer {key or self.key}"
-            return session.request(method, self.url + path, timeout=120, **options)
+            return session.request(method, self.url + path, timeout=options.pop("timeout", 600), **options)
 
     def post(self, endpoint: str, fields: Any, **options: Any) -> requests.Response:
-        """Send `fields` to an endpoint as a multipart form."""
+        """Send `fields` to an endpoint as a multipart form. With none, `options` give the body."""
         return self.request("POST", f"/predictions/{endpoint}", files=fields, **options)
 
     def swap(self, source: object) -> subprocess.CompletedProcess[str]:
@@ -47,6 +47,10 @@ class LocalServer:
         front = psutil.Process(self.process.pid)
         return [front, *front.children(recursive=True)]
 
+    def workers(self) -> list[psutil.Process]:
+        """Return the workers, with those for large requests, which have a lower priority, last."""
+        return sorted(self.processes()[2:], key=psutil.Process.nice)
+
     def megabytes(self) -> int:
         """Return the resident memory of all the server's processes, in MB."""
         return sum(process.memory_info().rss for process in self.processes()) // 10**6
@@ -56,7 +60,7 @@ class LocalServer:
 def local_server(folder: Path, *arguments: object, environment: Mapping[str, str] = {}) -> Iterator[LocalServer]:
     """Run `popout serve` with further `arguments` on a free port, for as long as the block lasts."""
     command = [*COMMAND, "serve", "--port", "0", "--dir", str(folder), *map(str, arguments)]
-    variables = {**os.environ, KEY_VARIABLE: "", **environment}
+    variables = {**os.environ, KEY_VARIABLE: "", ADMIN_KEY_VARIABLE: "", **environment}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as process:
         try:
             curl = next((line for line in process.stdout or () if "curl" in line), "")

@@ -10,7 +10,7 @@ from popout.io.manifest import MANIFEST_FILE, ORIGIN_FILE, Manifest
 
 def endpoints_of(manifest: Manifest) -> list[str]:
     """Return the names of the endpoints that a model can serve."""
-    return ["saliency", *["localise", "identify"] * manifest.top_down, *["proposals"] * manifest.bottom_up]
+    return ["saliency", *["localise", "detect", "identify"] * manifest.top_down, *["proposals"] * manifest.bottom_up]
 
 
 def build_archives(model_folder: Path, out: Path, names: Sequence[str] = ()) -> None:
@@ -50,4 +50,6 @@ def unpack_model(archives: Path, out: Path) -> list[str]:
         raise ModelError(f"{archives} holds an archive that is damaged or not popout's: {error}") from error
     if any(other != manifest for other in others):
         raise ModelError(f"{archives} holds archives of several models; give each model a folder and a server")
-    return [endpoint for endpoint in endpoints_of(manifest) if archives / f"{endpoint}.mar" in files]
+    packed = {file.stem for file in files}
+    packed |= {"detect"} if "localise" in packed else set()  # Release 0.2 built no archive for it.
+    return [endpoint for endpoint in endpoints_of(manifest) if endpoint in packed]

@@ -2,12 +2,12 @@
 
 import asyncio
 import json
+import secrets
 import subprocess
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +16,30 @@ import aiohttp
 from popout.backbones.weights import locate
 from popout.config import SAM
 from popout.errors import ModelError, PopoutError
+from popout.io.classes import read_class_names
 from popout.io.manifest import Manifest, version_name
 from popout.serving.archives import build_archives, endpoints_of
-from popout.serving.capacity import Capacity
+from popout.serving.capacity import LARGE_SUFFIX, Capacity
 from popout.serving.handler import JOB_HEADER
+from popout.serving.lanes import Lane
 from popout.serving.replies import Refusal, Reply
 from popout.serving.run_folder import KEY_FILE
-from popout.serving.torchserve import FAILURES, INFERENCE, MANAGEMENT, STORE
-from popout.serving.validation import Fields
+from popout.serving.torchserve import (
+    CANCELLED,
+    FAILURES,
+    INFERENCE,
+    MANAGEMENT,
+    STORE,
+    why_a_worker_died,
+    why_it_stopped,
+)
+from popout.serving.validation import Job
 
 START_SECONDS, RESPONSE_SECONDS = 180, 600
+SECONDS_PER_VIEW = 0.6  # A larger budget than the default gets more than RESPONSE_SECONDS.
 BATCH_DELAY = 5  # Milliseconds that a request waits for others to join its batch.
-QUIET_SECONDS = 10  # After this long with no concurrent requests, a request gets every core.
-POLL_SECONDS = 0.05
+QUIET_SECONDS = 10  # A job shares the cores with the most jobs that have run at once in this time.
+POLL_SECONDS = 0.1
 
 
 @dataclass
@@ -38,6 +49,7 @@ class Version:
     alias: str  # TorchServe's name for it.
     name: str  # The name that clients see.
     endpoints: list[str]
+    classes: list[str]
     busy: int = 0  # Requests that TorchServe is working on.
 
 
@@ -48,17 +60,17 @@ class Backend:
 
     def __init__(self, process: subprocess.Popen[bytes], run: Path, logs: Path, capacity: Capacity) -> None:
         self._process, self._run, self._logs, self._capacity = process, run, logs, capacity
+        self._timeout = max(RESPONSE_SECONDS, round(SECONDS_PER_VIEW * capacity.budget))
         self._sessions = {
             kind: aiohttp.ClientSession(
                 "http://torchserve",
                 connector=aiohttp.UnixConnector(str(run / socket), limit=0),
-                timeout=aiohttp.ClientTimeout(RESPONSE_SECONDS + 10),
+                timeout=aiohttp.ClientTimeout(self._timeout + 10),
             )
             for kind, socket in (("inference", INFERENCE), ("management", MANAGEMENT))
         }
-        # One more than the workers can take, so that none idles while its next request is on the way.
-        self._slots = asyncio.Semaphore(capacity.workers * capacity.batch + 1)
-        self._swapping, self._numbers, self._last_overlap = asyncio.Lock(), count(1), -float("inf")
+        self._swapping, self._healthy, self._pinged = asyncio.Lock(), True, time.monotonic()
+        self._most_busy, self._most_busy_at = 0, 0.0
 
     async def start(self, folder: Path, endpoints: list[str] | None) -> None:
         """Wait for TorchServe, and load the model in `folder`. `endpoints` limits what it serves."""
@@ -73,8 +85,8 @@ class Backend:
         for session in self._sessions.values():
             await session.close()
 
-    async def swap(self, folder: Path) -> Version:
-        """Switch to the model in `folder`, and return its version.
+    async def swap(self, folder: Path) -> None:
+        """Switch to the model in `folder`.
 
         The old version serves until the new one is ready, and is unloaded once it has finished its requests.
         """
@@ -86,35 +98,40 @@ class Backend:
             while old.busy:
                 await asyncio.sleep(POLL_SECONDS)
             await self._unload(old.alias)
-            return self.current
 
-    async def ready_workers(self, version: Version) -> int:
-        """Count a version's workers that are ready. TorchServe's own `/ping` says Healthy even if none is."""
-        (described,) = await self._manage("GET", f"/models/{version.alias}")
-        return sum(worker["status"] == "READY" for worker in described["workers"])
+    async def is_healthy(self) -> bool:
+        """Return whether a worker is ready. Anyone may ask, so this asks TorchServe at most once a second."""
+        if (now := time.monotonic()) - self._pinged > 1:
+            self._pinged = now
+            try:
+                self._healthy = bool(await self._ready_workers(self.current.alias))
+            except PopoutError:
+                self._healthy = False
+        return self._healthy
 
-    async def predict(self, endpoint: str, fields: Fields) -> Reply:
-        """Wait for a free worker, and return its reply to a validated request."""
-        await self._slots.acquire()
-        version = self.current
+    async def predict(self, job: Job, lane: Lane) -> Reply:
+        """Wait for a slot in `lane`, and return a worker's reply. Cancelling this tells the worker to stop."""
+        await lane.slots.acquire()
+        version, gone = self.current, self._run / CANCELLED / secrets.token_hex(8)
         version.busy += 1
-        # A client that leaves frees its place in the queue, but not a worker that has begun.
-        return await asyncio.shield(self._forward(version, endpoint, fields))
+        forwarding = asyncio.create_task(self._forward(version, job, lane, gone))
+        try:
+            return await asyncio.shield(forwarding)  # The slot stays taken until the worker has stopped.
+        finally:
+            if not forwarding.done():
+                gone.touch()
 
-    async def _forward(self, version: Version, endpoint: str, fields: Fields) -> Reply:
-        self._last_overlap = time.monotonic() if version.busy > 1 else self._last_overlap
-        quiet = time.monotonic() - self._last_overlap > QUIET_SECONDS
-        job = {
-            "endpoint": endpoint,
-            "sizes": {name: len(value) for name, value in fields.items()},
-            "threads": self._capacity.cores if quiet else self._capacity.threads,
-        }
+    async def _forward(self, version: Version, job: Job, lane: Lane, gone: Path) -> Reply:
+        if version.busy >= self._most_busy or time.monotonic() - self._most_busy_at > QUIET_SECONDS:
+            self._most_busy, self._most_busy_at = version.busy, time.monotonic()
+        threads = max(self._capacity.threads, self._capacity.cores // self._most_busy)
+        allowed = {"budget": self._capacity.budget, "limit": lane.limit, "gone": str(gone), "threads": threads}
         try:
             with suppress(aiohttp.ClientError, TimeoutError):
                 async with self._sessions["inference"].post(
-                    f"/predictions/{version.alias}",
-                    data=aiohttp.BytesIOPayload(BytesIO(b"".join(fields.values()))),
-                    headers={JOB_HEADER: json.dumps(job)},
+                    f"/predictions/{version.alias}{LARGE_SUFFIX * lane.large}",
+                    data=aiohttp.BytesIOPayload(BytesIO(job.pack())),
+                    headers={JOB_HEADER: json.dumps(allowed)},
                 ) as response:
                     ours = {name: value for name, value in response.headers.items() if name.startswith("Popout-")}
                     if ours:  # Without them, the response is TorchServe's own, for a worker that died.
@@ -122,7 +139,13 @@ class Backend:
             return Refusal("worker", "the worker that had this request stopped; send it again").reply()
         finally:
             version.busy -= 1
-            self._slots.release()
+            lane.slots.release()
+            gone.unlink(missing_ok=True)
+
+    async def _ready_workers(self, alias: str) -> int:
+        """TorchServe's own `/ping` says Healthy even if no worker is ready."""
+        (described,) = await self._manage("GET", f"/models/{alias}")
+        return sum(worker["status"] == "READY" for worker in described["workers"])
 
     async def _connect(self) -> bool:
         with suppress(OSError, ValueError, LookupError, aiohttp.ClientError, PopoutError):  # It isn't up yet.
@@ -132,25 +155,32 @@ class Backend:
             return await self._manage("GET", "/models") is not None
         return False
 
+    def _pools(self, alias: str) -> dict[str, tuple[int, int]]:
+        """Return the workers and the batch size of each model that TorchServe needs for one version."""
+        capacity = self._capacity
+        large = {alias + LARGE_SUFFIX: (capacity.large_workers, 1)} if capacity.large_workers else {}
+        return {alias: (capacity.workers, capacity.batch)} | large
+
     async def _load(self, folder: Path) -> Version:
-        alias, capacity = f"popout{next(self._numbers)}", self._capacity
+        alias = f"popout{secrets.token_hex(4)}"
         manifest = await asyncio.to_thread(self._pack, folder, alias)
-        version = Version(alias, version_name(folder, manifest), endpoints_of(manifest))
-        options = {"batch_size": capacity.batch, "max_batch_delay": BATCH_DELAY, "response_timeout": RESPONSE_SECONDS}
-        deadline, failure = time.monotonic() + START_SECONDS, self._run / FAILURES / alias
+        name, deadline = version_name(folder, manifest), time.monotonic() + START_SECONDS
+        options = {"max_batch_delay": BATCH_DELAY, "response_timeout": self._timeout, "startup_timeout": START_SECONDS}
         try:
-            await self._manage("POST", "/models", url=f"{alias}.mar", startup_timeout=START_SECONDS, **options)
-            # Waiting for the workers inside TorchServe would stall the requests to the old version.
-            await self._manage("PUT", f"/models/{alias}", min_worker=capacity.workers, synchronous="false")
-            while await self.ready_workers(version) < capacity.workers:
-                if failure.exists():
-                    raise ModelError(f"{version.name} failed to load: {failure.read_text('utf-8')}; see {self._logs}")
-                await self._pause(deadline)
+            for pool, (workers, batch) in self._pools(alias).items():
+                await self._manage("POST", "/models", url=f"{pool}.mar", batch_size=batch, **options)
+                # Waiting for the workers inside TorchServe would stall the requests to the old version.
+                await self._manage("PUT", f"/models/{pool}", min_worker=workers, synchronous="false")
+            for pool, (workers, _) in self._pools(alias).items():
+                while await self._ready_workers(pool) < workers:
+                    died, failure = why_a_worker_died(pool, self._logs), self._run / FAILURES / pool
+                    if why := failure.read_text("utf-8") if failure.exists() else died and f"a worker died: {died}":
+                        raise ModelError(f"{name} failed to load: {why}; see {self._logs}")
+                    await self._pause(deadline)
         except PopoutError:
-            with suppress(PopoutError):
-                await self._unload(alias)
+            await self._unload(alias)
             raise
-        return version
+        return Version(alias, name, endpoints_of(manifest), read_class_names(folder, manifest))
 
     def _pack(self, folder: Path, alias: str) -> Manifest:
         """Build the model's archive, and fetch its pretrained weights, since a worker never downloads."""
@@ -160,19 +190,19 @@ class Backend:
                 link.parent.mkdir(exist_ok=True)
                 link.unlink(missing_ok=True)  # The file that an earlier link led to may be gone.
                 link.symlink_to(locate(weights).resolve())
-        build_archives(folder, self._run / STORE, [alias])
+        build_archives(folder, self._run / STORE, list(self._pools(alias)))
         return manifest
 
     async def _unload(self, alias: str) -> None:
-        try:
-            await self._manage("DELETE", f"/models/{alias}")
-        finally:
-            for file in (self._run / STORE / f"{alias}.mar", self._run / FAILURES / alias):
+        for pool in self._pools(alias):
+            with suppress(PopoutError):  # It may never have been loaded.
+                await self._manage("DELETE", f"/models/{pool}")
+            for file in (self._run / STORE / f"{pool}.mar", self._run / FAILURES / pool):
                 file.unlink(missing_ok=True)
 
     async def _pause(self, deadline: float) -> None:
         if self._process.poll() is not None:
-            raise PopoutError(f"TorchServe stopped; see {self._logs}")
+            raise PopoutError(why_it_stopped(self._process, self._logs))
         if time.monotonic() > deadline:
             raise PopoutError(f"the workers were not ready after {START_SECONDS} seconds; see {self._logs}")
         await asyncio.sleep(POLL_SECONDS)

@@ -1,111 +1,132 @@
-"""The one port that clients reach. It checks each request's key and fields before TorchServe sees it.
+"""What the server does with each HTTP request. TorchServe sees only those that have a key and valid fields.
 
-TorchServe alone can't keep a lasting key, hides repeated fields, and meets some bad requests with a 500 or nothing.
+TorchServe alone can't keep a lasting key, drops query strings, and meets some bad requests with a 500 or nothing.
 """
 
 import asyncio
-import hmac
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
 from ipaddress import ip_address
 from pathlib import Path
+from typing import Annotated
 
-from aiohttp import web
+import fastapi
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
-from popout.errors import PopoutError
-from popout.io.limits import MAX_REQUEST_BYTES
 from popout.serving.backend import Backend
-from popout.serving.capacity import Capacity
-from popout.serving.forms import read_form
+from popout.serving.bodies import fields_of, read_body
+from popout.serving.capacity import HANDED_BACK, Capacity
+from popout.serving.concepts import NamedConcepts
+from popout.serving.lanes import Lane, lanes_of
 from popout.serving.monitoring import Monitor
-from popout.serving.replies import BUG, MODEL, Refusal, Reply, model_header
-from popout.serving.validation import check_request
+from popout.serving.replies import BUG, COST, GONE, MODEL, Refusal, Reply, model_header
+from popout.serving.schemas import raw_field
+from popout.serving.validation import Job, validate
 
-MAX_HELD_BYTES = 8 * MAX_REQUEST_BYTES  # The memory that all requests in hand may take together.
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+NAME_RULE = "a name has up to 60 characters, with no slash or control character, no dot first and no space at an end"
+NAME_PATTERN = r"^[^ ./\\\x00-\x1f]([^/\\\x00-\x1f]*[^ /\\\x00-\x1f])?$"
 
 
 class Front:
-    """The public HTTP interface, which passes valid requests on to `backend`. `concepts` are the names it knows."""
+    """The handlers of the routes that `api` lists. Their docstrings are part of `/openapi.json`."""
 
-    def __init__(self, backend: Backend, key: str, concepts: Collection[str], capacity: Capacity, logs: Path) -> None:
-        self._backend, self._key, self._concepts = backend, key.encode(), concepts
-        self._max_held, self._held, self._bytes = capacity.queue + capacity.workers * capacity.batch, 0, 0
-        self._healthy, self._pinged = True, time.monotonic()
-        self.monitor = Monitor(logs, lambda: self._held)
+    def __init__(self, backend: Backend, named: NamedConcepts, capacity: Capacity, logs: Path) -> None:
+        self._backend, self._named, self._lanes = backend, named, lanes_of(capacity)
+        self.monitor = Monitor(logs, lambda: sum(lane.held for lane in self._lanes))
 
-    async def handle(self, request: web.Request) -> web.Response:
-        """Respond to any HTTP request, and record it in the metrics and the log."""
-        start, endpoint = time.perf_counter(), request.path.removeprefix("/predictions/")
-        endpoint = endpoint if endpoint in self._backend.current.endpoints else "other"
+    async def predict(self, request: Request) -> Response:
+        """Send a form, JSON with its files in base64, or the image alone with its options in the query string."""
+        if (endpoint := request.scope["route"].name) not in self._backend.current.endpoints:
+            raise HTTPException(404)
+        return self._respond(request, await self._run(request, endpoint))
+
+    async def list_concepts(self, request: Request) -> Response:
+        """A trained model's classes are what `detect` finds when it is given no concepts."""
+        listed: dict[str, object] = {"concepts": self._named.names(), "classes": self._backend.current.classes}
+        return self._respond(request, Reply.of(200, listed))
+
+    async def add_concept(
+        self, request: Request, name: Annotated[str, fastapi.Path(max_length=60, pattern=NAME_PATTERN)]
+    ) -> Response:
+        """Send exemplars, or a saved concept as `file`. This needs the admin key."""
+        if (reply := await self._run(request, "concepts")).status == 200:
+            status = 200 if name in self._named.names() else 201
+            self._named.put(name, reply.body)
+            reply = Reply.of(status, {"name": name})
+        return self._respond(request, reply)
+
+    async def remove_concept(self, request: Request, name: str) -> Response:
+        """This deletes the concept's file, and needs the admin key."""
+        self._named.remove(name)
+        return self._respond(request, Reply(204))
+
+    async def ping(self) -> Response:
+        """This needs no key."""
+        healthy = await self._backend.is_healthy()
+        reply = Reply.of(200 if healthy else 503, {"status": "Healthy" if healthy else "Unhealthy"})
+        return Response(reply.body, reply.status, media_type=reply.content_type)
+
+    async def metrics(self, request: Request) -> Response:
+        """Only a client on the server's own machine gets them."""
+        peer = request.scope["client"][0]
+        if peer != request.scope["server"][0] and not ip_address(peer).is_loopback:
+            raise HTTPException(404)
+        self.monitor.model.info({"version": self._backend.current.name})
+        return Response(generate_latest(self.monitor.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def failed(self, request: Request, error: Exception) -> Response:
+        """Turn any exception into a refusal."""
+        match error:
+            case Refusal():
+                reply = error.reply()
+            case RequestValidationError():
+                reply = Refusal("concept", NAME_RULE).reply()
+            case HTTPException(status_code=405):
+                allowed = "PUT, DELETE" if "name" in request.path_params else (error.headers or {})["Allow"]
+                return self._respond(request, Refusal("method", f"this path takes {allowed}").reply(), Allow=allowed)
+            case HTTPException():
+                paths = ", ".join(f"/predictions/{name}" for name in self._backend.current.endpoints)
+                reply = Refusal("endpoint", f"this server answers at {paths}; see /openapi.json").reply()
+            case ClientDisconnect():
+                reply = GONE
+            case _:
+                self.monitor.log.error("A request failed", exc_info=error)
+                reply = BUG
+        return self._respond(request, reply)
+
+    async def _run(self, request: Request, endpoint: str) -> Reply:
+        """Validate a request, and run its job in the quickest lane that admits its cost."""
+        request.state.start = time.perf_counter()
+        with self._lanes[0].place() as reserve:
+            body = await read_body(request, reserve)
+            job = await asyncio.to_thread(lambda: validate(endpoint, fields_of(request, body, raw_field(endpoint))))
+            size, body = len(body), b""
+            reply = await self._unless_gone(request, job, self._lanes[0])
+        while reply.status == HANDED_BACK:
+            lane = next(lane for lane in self._lanes if int(reply.headers[COST]) <= lane.limit)
+            with lane.place() as reserve:
+                reserve(size)
+                reply = await self._unless_gone(request, job, lane)
+        return reply
+
+    async def _unless_gone(self, request: Request, job: Job, lane: Lane) -> Reply:
+        """Once the body has been read, all that a request can still receive is its client's leaving."""
+        work, leaving = asyncio.create_task(self._backend.predict(job, lane)), asyncio.ensure_future(request.receive())
         try:
-            if request.path == "/ping":
-                return await self._ping()
-            self._check_key(request)
-            if request.path == "/metrics" and _is_local(request):
-                self.monitor.model.info({"version": self._backend.current.name})
-                metrics = generate_latest(self.monitor.registry)
-                return web.Response(body=metrics, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
-            reply = await self._predict(request, endpoint)
-        except Refusal as refusal:
-            reply = refusal.reply()
-        except Exception:
-            self.monitor.log.exception("A request failed")
-            reply = BUG
-        self.monitor.observe(endpoint, reply, time.perf_counter() - start)
-        headers = {MODEL: reply.headers[MODEL]} if MODEL in reply.headers else model_header(self._backend.current.name)
-        headers |= {503: {"Retry-After": "1"}, 405: {"Allow": "POST"}}.get(reply.status, {})
-        return web.Response(status=reply.status, body=reply.body, content_type=reply.content_type, headers=headers)
-
-    async def _ping(self) -> web.Response:
-        """Report whether a worker is ready. This needs no key, so it asks TorchServe at most once a second."""
-        if (now := time.monotonic()) - self._pinged > 1:
-            self._pinged = now
-            try:
-                self._healthy = bool(await self._backend.ready_workers(self._backend.current))
-            except PopoutError:
-                self._healthy = False
-        return web.json_response(
-            {"status": "Healthy" if self._healthy else "Unhealthy"}, status=200 if self._healthy else 503
-        )
-
-    def _check_key(self, request: web.Request) -> None:
-        scheme, _, key = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(key.strip().encode(errors="replace"), self._key):
-            raise Refusal("key", "the key is missing or wrong; send the header `Authorization: Bearer KEY`")
-
-    async def _predict(self, request: web.Request, endpoint: str) -> Reply:
-        if endpoint == "other":
-            paths = ", ".join(f"/predictions/{name}" for name in self._backend.current.endpoints)
-            raise Refusal("endpoint", f"this server answers at {paths}")
-        if request.method not in ("POST", "PUT"):
-            raise Refusal("method", "send a POST, as with curl -F image=@photo.jpg")
-        with self._admitted() as reserve:
-            fields = await read_form(request, reserve)
-            await asyncio.to_thread(check_request, endpoint, fields, self._concepts)
-            return await self._backend.predict(endpoint, fields)
-
-    @contextmanager
-    def _admitted(self) -> Iterator[Callable[[int], None]]:
-        """Hold a place in the queue, and yield a function that reserves memory for the request's bytes."""
-        reserved, full = 0, "the server's queue is full; send this again in a moment"
-        if self._held >= self._max_held:
-            raise Refusal("overload", full)
-
-        def reserve(size: int) -> None:
-            nonlocal reserved
-            if self._bytes + size > MAX_HELD_BYTES:
-                raise Refusal("overload", full)
-            reserved, self._bytes = reserved + size, self._bytes + size
-
-        self._held += 1
-        try:
-            yield reserve
+            await asyncio.wait([work, leaving], return_when=asyncio.FIRST_COMPLETED)
+            return work.result() if work.done() else GONE
         finally:
-            self._held, self._bytes = self._held - 1, self._bytes - reserved
+            work.cancel()
+            leaving.cancel()
 
-
-def _is_local(request: web.Request) -> bool:
-    own, peer = request.get_extra_info("sockname"), request.remote
-    return bool(own and peer and (peer == own[0] or ip_address(peer).is_loopback))
+    def _respond(self, request: Request, reply: Reply, **headers: str) -> Response:
+        """Record a reply in the metrics and the log, and return it with the headers that clients may see."""
+        now, endpoint = time.perf_counter(), getattr(request.scope.get("route"), "name", "other")
+        self.monitor.observe(endpoint, reply, now - getattr(request.state, "start", now))
+        headers |= model_header(self._backend.current.name) | HEADERS.get(reply.status, {})
+        headers |= {name: reply.headers[name] for name in (MODEL, COST) if name in reply.headers}
+        return Response(reply.body, reply.status, headers, reply.content_type)

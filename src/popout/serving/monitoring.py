@@ -7,7 +7,7 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 
-from popout.serving.replies import EXEMPLARS, MODEL, NOVELTY, REASON, STATUSES, Reply
+from popout.serving.replies import COST, EXEMPLARS, MODEL, NOVELTY, REASON, STATUSES, Reply
 
 SECONDS = (0.025, 0.05, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 DISTANCES = [step / 10 for step in range(1, 11)]
@@ -58,9 +58,8 @@ class Monitor:
             self._exemplars.labels(headers[EXEMPLARS]).inc()
         if NOVELTY in headers:
             self._novelty.observe(float(headers[NOVELTY]))
-        self.log.info(
-            "%s %d %.0f ms %s", endpoint, reply.status, 1000 * seconds, headers.get(REASON) or headers.get(MODEL)
-        )
+        outcome = f"{headers[MODEL]} cost {headers[COST]}" if COST in headers else headers.get(REASON, "")
+        self.log.info("%s %d %.0f ms %s", endpoint, reply.status, 1000 * seconds, outcome)
 
     def close(self) -> None:
         """Close the log file."""

@@ -8,12 +8,13 @@ from urllib.parse import quote
 
 from popout.errors import PopoutError, TooLargeError
 
-KEY_VARIABLE = "POPOUT_API_KEY"  # The server and the client both read the key from here.
-# Of these headers, the first goes to the client. A worker uses the others to report to the metrics.
-MODEL, REASON, NOVELTY, EXEMPLARS = "Popout-Model", "Popout-Reason", "Popout-Novelty", "Popout-Exemplars"
+KEY_VARIABLE, ADMIN_KEY_VARIABLE = "POPOUT_API_KEY", "POPOUT_ADMIN_KEY"  # The server and the client both read these.
+MODEL, COST = "Popout-Model", "Popout-Cost"  # These headers go to the client.
+REASON, NOVELTY, EXEMPLARS = "Popout-Reason", "Popout-Novelty", "Popout-Exemplars"  # These only feed the metrics.
 STATUSES = {  # The HTTP status for each reason to refuse a request.
     **dict.fromkeys(("form", "field", "value", "concept", "image", "model"), 422),
-    **{"key": 400, "endpoint": 404, "method": 405, "slow": 408, "bytes": 413, "pixels": 413},
+    **dict.fromkeys(("bytes", "pixels", "cost"), 413),
+    **{"key": 401, "admin": 403, "endpoint": 404, "name": 404, "method": 405, "slow": 408, "gone": 499},
     **{"bug": 500, "overload": 503, "worker": 503},
 }
 
@@ -23,14 +24,14 @@ class Reply:
     """An HTTP response, in a form that passes between a worker and the front."""
 
     status: int
-    content_type: str
-    body: bytes
+    content_type: str | None = None
+    body: bytes = b""
     headers: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, status: int, fields: dict[str, object], headers: dict[str, str]) -> "Reply":
+    def of(cls, status: int, fields: dict[str, object], headers: dict[str, str] | None = None) -> "Reply":
         """Return a reply whose body is `fields` as JSON."""
-        return cls(status, "application/json", json.dumps(fields).encode() + b"\n", headers)
+        return cls(status, "application/json", json.dumps(fields).encode() + b"\n", headers or {})
 
 
 class Refusal(Exception):
@@ -48,6 +49,7 @@ class Refusal(Exception):
 
 
 BUG = Refusal("bug", "popout failed on this request; the server's log has the cause").reply()
+GONE = Refusal("gone", "the client has closed the connection").reply()
 
 
 def model_header(version: str) -> dict[str, str]:
@@ -61,6 +63,5 @@ def refusing(reason: str) -> Iterator[None]:
     try:
         yield
     except PopoutError as error:
-        raise Refusal(
-            "pixels" if isinstance(error, TooLargeError) else reason, str(error), type(error).__name__
-        ) from None
+        reason = "pixels" if isinstance(error, TooLargeError) else reason
+        raise Refusal(reason, str(error), type(error).__name__) from None

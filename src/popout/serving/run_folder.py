@@ -14,6 +14,7 @@ RUN = "popout.run"  # This subfolder holds the sockets, the archives and TorchSe
 LOCK_FILE = "popout.lock"  # It stays after the server stops, and shows that popout has used the folder.
 KEY_FILE = "key_file.json"  # In the folder it has the clients' key, and in RUN it has TorchServe's own keys.
 KEY_COPY = "client_key.json"  # In RUN. A KEY_FILE in the folder is popout's only if it equals this copy.
+ADDED_CONCEPTS = "popout.concepts"  # It keeps the concepts that clients add, unless --concepts names a folder.
 LOGS, OTHER_LOGS = "logs", "popout.logs"  # The second is used if another program's logs are in the first.
 
 

@@ -1,11 +1,9 @@
 """Moving a running server to another model, over a socket that only the server's own user can reach."""
 
 import asyncio
-import os
+import json
+import socket
 from pathlib import Path
-
-import aiohttp
-from aiohttp import web
 
 from popout.errors import InputError, ModelError, PopoutError
 from popout.io.model_source import model_folder
@@ -17,24 +15,27 @@ SOCKET = "control"
 
 def swap(source: str, folder: Path) -> str:
     """Move the server that runs in `folder` to the model `source`, and return the version that it now serves."""
+    request = json.dumps(str(model_folder(source).resolve())).encode() + b"\n"
     try:
-        with shortened(folder / RUN) as run:
-            return asyncio.run(_ask(run / SOCKET, model_folder(source).resolve()))
-    except (FileNotFoundError, PermissionError, aiohttp.ClientError):
+        with shortened(folder / RUN) as run, socket.socket(socket.AF_UNIX) as control:
+            control.connect(str(run / SOCKET))
+            control.sendall(request)
+            error, version = json.loads(control.makefile().readline())
+    except (OSError, ValueError):
         raise InputError(f"no server of yours is running in {folder}; give its --port or --dir") from None
+    if error:
+        raise ModelError(f"{error}. The server answers with {version}.")
+    return version
 
 
-async def _ask(socket: Path, model: Path) -> str:
-    session = aiohttp.ClientSession(connector=aiohttp.UnixConnector(str(socket)), timeout=aiohttp.ClientTimeout())
-    async with session, session.post("http://popout/", data=os.fsencode(model)) as response:
-        if not response.ok:
-            raise ModelError(await response.text())
-        return await response.text()
-
-
-async def on_swap(backend: Backend, request: web.Request) -> web.Response:
-    """Handle a swap inside the server. The request's body is the path of the new model's folder."""
+async def on_swap(backend: Backend, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """Handle a swap inside the server. The request is the path of the new model's folder, as a line of JSON."""
+    error: str | None = "popout failed on the swap"
     try:
-        return web.Response(text=(await backend.swap(Path(os.fsdecode(await request.read())))).name)
-    except (PopoutError, OSError) as error:
-        return web.Response(status=422, text=f"{error}. The server answers with {backend.current.name}.")
+        await backend.swap(Path(json.loads(await reader.readline())))
+        error = None
+    except (PopoutError, OSError) as failure:
+        error = str(failure)
+    finally:
+        writer.write(json.dumps([error, backend.current.name]).encode() + b"\n")
+        writer.close()

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,12 +15,14 @@ import ts
 from popout.backbones.weights import FOLDER_VARIABLE
 from popout.io.limits import MAX_REQUEST_BYTES, MAX_REQUEST_PIXELS
 from popout.serving.capacity import Capacity
-from popout.serving.handler import CONCEPTS_VARIABLE, FAILURES_VARIABLE
+from popout.serving.handler import CONCEPTS_VARIABLE, FAILURES_VARIABLE, GPUS_VARIABLE
 from popout.serving.java import find_java
-from popout.serving.replies import KEY_VARIABLE
+from popout.serving.replies import ADMIN_KEY_VARIABLE, KEY_VARIABLE
 
-# The names of two sockets and three folders inside the run folder.
-INFERENCE, MANAGEMENT, STORE, FAILURES, CONCEPTS = "infer", "manage", "store", "failures", "concepts"
+# The names of two sockets and four folders inside the run folder.
+INFERENCE, MANAGEMENT = "infer", "manage"
+STORE, FAILURES, CONCEPTS, CANCELLED = "store", "failures", "concepts", "cancelled"
+JAVA_LOG, WORKER_LOG = "java.log", "ts_log.log"
 PR_SET_PDEATHSIG = 1
 
 
@@ -27,15 +30,20 @@ PR_SET_PDEATHSIG = 1
 def torchserve(run: Path, logs: Path, capacity: Capacity) -> Iterator[subprocess.Popen[bytes]]:
     """Run TorchServe in the folder `run` for as long as the block lasts. It starts with no model."""
     home = Path(ts.__file__).parents[1]
-    (run / STORE).mkdir()
+    for name in (STORE, CANCELLED):
+        (run / name).mkdir()
     (run / "config.properties").write_text(_configuration(run, capacity), "utf-8")
     (run / "log4j2.xml").write_bytes(Path(__file__).with_name("log4j2.xml").read_bytes())
     # TorchServe lets TS_* variables override its configuration, keys and addresses included.
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("TS_", KEY_VARIABLE))}
+    withheld = ("TS_", KEY_VARIABLE, ADMIN_KEY_VARIABLE, GPUS_VARIABLE)
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(withheld)}
+    if "CUDA_VISIBLE_DEVICES" in inherited:  # TorchServe reads only numbers there, so each worker restores it.
+        inherited[GPUS_VARIABLE] = inherited["CUDA_VISIBLE_DEVICES"]
     ours = {
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(capacity.gpus or 1))),
         FOLDER_VARIABLE: run,
         FAILURES_VARIABLE: run / FAILURES,
-        CONCEPTS_VARIABLE: run / CONCEPTS if (run / CONCEPTS).exists() else "",
+        CONCEPTS_VARIABLE: run / CONCEPTS,
         "TMPDIR": run,
         "LOG_LOCATION": logs,
         **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), capacity.threads),
@@ -47,14 +55,14 @@ def torchserve(run: Path, logs: Path, capacity: Capacity) -> Iterator[subprocess
         *("-cp", str(home / "ts/frontend/*"), "org.pytorch.serve.ModelServer", "--python", sys.executable),
         *("-f", str(run / "config.properties"), "-s", str(run / STORE), "-ncs"),
     ]
-    with (logs / "java.log").open("wb") as errors:
+    with (logs / JAVA_LOG).open("wb") as printed:
         process = subprocess.Popen(
             command,
             cwd=run,
             env=inherited | {name: str(value) for name, value in ours.items()},
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=errors,
+            stdout=printed,
+            stderr=printed,
             umask=0o077,
             start_new_session=True,
             preexec_fn=_die_with_parent if sys.platform == "linux" else None,
@@ -65,6 +73,25 @@ def torchserve(run: Path, logs: Path, capacity: Capacity) -> Iterator[subprocess
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def why_it_stopped(process: subprocess.Popen[bytes], logs: Path) -> str:
+    """Return a message for a TorchServe that has ended, with the last that it printed other than a stack trace."""
+    lines = (logs / JAVA_LOG).read_text("utf-8", "replace").splitlines()
+    said = " ".join([line for line in lines if line[:1].isalnum()][-3:]) or "it printed nothing"
+    return f"TorchServe stopped with status {process.returncode}: {said}; see {logs}"
+
+
+def why_a_worker_died(alias: str, logs: Path) -> str | None:
+    """If a worker of the model `alias` has died, return the last line of its standard error, or else what is known."""
+    ours = []
+    with suppress(FileNotFoundError):  # The log is being rotated.
+        recent = (logs / WORKER_LOG).read_bytes()[-200_000:].decode(errors="replace")
+        ours = [line for line in recent.splitlines() if f"-{alias}_" in line]
+    if not any(re.match(r"\S+ \[(WARN |ERROR)\] \S+(?<!-stderr) - ", line) for line in ours):  # TorchServe's own lines.
+        return None
+    printed = [line.partition("-stderr - ")[2] for line in ours]
+    return next(filter(None, reversed(printed)), "it printed nothing, as when the system kills it for lack of memory")
 
 
 def _configuration(run: Path, capacity: Capacity) -> str:
@@ -84,7 +111,7 @@ def _configuration(run: Path, capacity: Capacity) -> str:
         "decode_input_request": "false",
         "number_of_gpu": capacity.gpus,
         "job_queue_size": 10_000,  # The front enforces the real limit.
-        "max_request_size": MAX_REQUEST_BYTES,
+        "max_request_size": 2 * MAX_REQUEST_BYTES,
         "max_response_size": 2 * MAX_REQUEST_PIXELS,  # A larger reply kills its worker. A map takes half at most.
     }
     return "".join(f"{name}={value}\n" for name, value in settings.items())

@@ -1,104 +1,113 @@
-"""Checking a request before any of it reaches the model. Of an image, only the header is read."""
+"""The one validation of a request, which turns its fields into a job. Of an image, only the header is read."""
 
-import re
+import json
 import warnings
-from collections.abc import Collection, Mapping
+from collections import Counter
 from dataclasses import dataclass
+from io import BytesIO
 from typing import Any
+
+from pydantic import ValidationError
 
 from popout.errors import InputError
 from popout.io.images import pixel_count
 from popout.io.limits import MAX_EXEMPLARS, MAX_REQUEST_PIXELS, MAX_REQUEST_PIXELS_IN_ALL
-from popout.io.options import check_options, parse_box
 from popout.serving.replies import Refusal, refusing
+from popout.serving.schemas import REQUESTS
 
-OPTION_TYPES = {"threshold": float, "top": int, "sampling": str}
-OPTIONS = {"saliency": (), "localise": ("threshold",), "proposals": tuple(OPTION_TYPES), "identify": ()}
-NUMBERED = re.compile(r"(exemplar|box|unlike)_(0|[1-9][0-9]?)")
-MAX_TEXT_BYTES = 1000  # The limit on a field that is not an image.
+OPTIONS = ("threshold", "masks", "top", "sampling")
 
 # Each damaged file would add its own warning to the log, and to those that Python remembers.
 warnings.filterwarnings("ignore", module="PIL")
 
-Fields = Mapping[str, bytes]
-
 
 @dataclass(frozen=True)
-class Request:
-    """A request whose fields have been validated. Its images are not yet decoded."""
+class Job:
+    """A valid request, whose images are not yet decoded. Files go by the names of their fields."""
 
     endpoint: str
-    fields: Fields
     options: dict[str, Any]
-    named: str | None  # The name of one of the server's concepts.
-    like: dict[str, tuple[float, float, float, float] | None]  # The box of each exemplar, by field name.
-    unlike: list[str]  # The counter-examples' field names.
+    named: list[str]  # The names of concepts that the server keeps.
+    sent: dict[str, dict[str, list[float] | None]]  # For each label, its exemplars with their boxes.
+    unlike: list[str]  # The counter-examples, which hold for every label.
+    pixels: dict[str, int]
+    files: dict[str, bytes]
+
+    def pack(self) -> bytes:
+        """Return the job as it travels to a worker: a line of JSON, and then the files end to end."""
+        sizes = {name: len(file) for name, file in self.files.items()}
+        return b"".join([json.dumps(vars(self) | {"files": sizes}).encode(), b"\n", *self.files.values()])
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Job":
+        """Return the job that `pack` made these bytes of."""
+        job = json.loads((stream := BytesIO(packed)).readline())
+        return cls(**job | {"files": {name: stream.read(size) for name, size in job["files"].items()}})
 
 
-def check_request(endpoint: str, fields: Fields, concepts: Collection[str]) -> Request:
-    """Validate a form's fields for `endpoint`, or raise a `Refusal`. `concepts` are the names that the server knows."""
-    _check_names(endpoint, fields)
-    with refusing("value"):
-        options = {name: _option(name, fields) for name in OPTIONS[endpoint] if name in fields}
-        check_options(**options)
+def validate(endpoint: str, fields: list[tuple[str, Any]]) -> Job:
+    """Return the job that a request's (name, value) pairs ask of `endpoint`, or raise a `Refusal`."""
+    try:
+        given = REQUESTS[endpoint].model_validate(_by_name(endpoint, fields)).model_dump(exclude_defaults=True)
+    except ValidationError as error:
+        raise _refusal(endpoint, error) from None
     with refusing("concept"):
-        request = Request(endpoint, fields, options, *_concept(fields, concepts))
-        if endpoint in ("localise", "identify") and request.named is None and not request.like:
-            raise InputError(f"{endpoint} needs a concept: send exemplar_0, or concept=NAME")
+        named, sent, unlike = _concepts(endpoint, given)
+    files = {name: value for name, value in given.items() if isinstance(value, bytes)}
     with refusing("image"):
-        pixels = [
-            pixel_count(fields[name], name, MAX_REQUEST_PIXELS) for name in ("image", *request.like, *request.unlike)
-        ]
-    if sum(pixels) > MAX_REQUEST_PIXELS_IN_ALL:
+        pixels = {name: pixel_count(file, name, MAX_REQUEST_PIXELS) for name, file in files.items() if name != "file"}
+    if sum(pixels.values()) > MAX_REQUEST_PIXELS_IN_ALL:
         limit = f"{MAX_REQUEST_PIXELS_IN_ALL / 1e6:.0f} megapixels"
         raise Refusal("pixels", f"the images have more than {limit} in all; crop the exemplars")
-    return request
+    return Job(endpoint, {name: given[name] for name in OPTIONS if name in given}, named, sent, unlike, pixels, files)
 
 
-def _check_names(endpoint: str, fields: Fields) -> None:
-    takes_concept = endpoint != "proposals"
-    for name in fields:
-        if name not in ("image", *OPTIONS[endpoint]) and not (
-            takes_concept and (name == "concept" or NUMBERED.fullmatch(name))
-        ):
-            known = ["image", *OPTIONS[endpoint], *(["concept", "exemplar_N", "box_N", "unlike_N"] * takes_concept)]
-            raise Refusal("field", f"{endpoint} has no field {name[:100]!r}; it takes {', '.join(known)}")
-    if "image" not in fields:
-        raise Refusal("field", "the field `image` is missing; send it as with curl -F image=@photo.jpg")
+def _by_name(endpoint: str, fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Only `detect`'s concepts may be repeated, which is how a form or a query string spells a list."""
+    given: dict[str, Any] = {}
+    for name, value in fields:
+        if endpoint == "detect" and name in ("concept", "concepts"):
+            given.setdefault("concepts", []).extend(value if isinstance(value, list) else [value])
+        elif name in given:
+            raise Refusal("field", f"the field {name[:100]!r} is given twice; exemplars are exemplar_0, exemplar_1...")
+        else:
+            given[name] = value
+    return given
 
 
-def _text(name: str, fields: Fields) -> str:
-    if len(fields[name]) > MAX_TEXT_BYTES:
-        raise InputError(f"{name} must be text of at most {MAX_TEXT_BYTES} bytes")
-    return fields[name].decode(errors="replace").strip()
+def _refusal(endpoint: str, errors: ValidationError) -> Refusal:
+    error = min(errors.errors(), key=lambda error: error["type"] != "extra_forbidden")  # A misspelling explains most.
+    name, known = "".join(map(str, error["loc"][:1]))[:100], REQUESTS[endpoint].model_fields
+    if name not in known:
+        counts = Counter(field.partition("_")[0] for field in known)
+        listed = ", ".join(f"{stem}_0 to {stem}_{n - 1}" if n > 1 else stem for stem, n in counts.items())
+        return Refusal("field", f"{endpoint} has no field {name!r}; it takes {listed}")
+    if error["type"] == "missing":
+        return Refusal("field", "the field `image` is missing; send it as with curl -F image=@photo.jpg")
+    reason = "value" if name in OPTIONS else "image" if name.startswith(("image", "exemplar", "unlike")) else "concept"
+    return Refusal(reason, f"{name}: {error['msg'].removeprefix('Value error, ')}")
 
 
-def _option(name: str, fields: Fields) -> Any:
-    text = _text(name, fields)
-    try:
-        return OPTION_TYPES[name](text)
-    except ValueError:
-        raise InputError(
-            f"{name} must be {'a whole number' if name == 'top' else 'a number'}, not {text[:100]!r}"
-        ) from None
-
-
-def _concept(fields: Fields, concepts: Collection[str]) -> tuple[str | None, dict[str, Any], list[str]]:
-    numbers: dict[str, list[int]] = {"exemplar": [], "box": [], "unlike": []}
-    for match in filter(None, map(NUMBERED.fullmatch, fields)):
-        if int(match[2]) >= MAX_EXEMPLARS:
-            raise InputError(f"{match[0]} is past the limit: numbers run from 0 to {MAX_EXEMPLARS - 1}")
-        numbers[match[1]].append(int(match[2]))
-    if "concept" in fields:
-        if any(numbers.values()):
-            raise InputError("send either concept=NAME or exemplars, not both")
-        if (name := _text("concept", fields)) not in concepts:
-            raise InputError(f"there is no concept {name!r}; this server has {sorted(concepts) or 'none'}")
-        return name, {}, []
-    if strays := set(numbers["box"]) - set(numbers["exemplar"]):
-        raise InputError(f"box_{min(strays)} has no exemplar_{min(strays)}")
-    if numbers["unlike"] and not numbers["exemplar"]:
+def _concepts(endpoint: str, given: dict[str, Any]) -> tuple[list[str], dict[str, dict[str, Any]], list[str]]:
+    """Return a job's `named`, `sent` and `unlike`, after checking how their fields go together."""
+    named, sent = given.get("concepts", [given["concept"]] if "concept" in given else []), dict[str, dict[str, Any]]()
+    for name in given:
+        stem, _, number = name.partition("_")
+        if stem in ("box", "label") and f"exemplar_{number}" not in given:
+            raise InputError(f"{name} has no exemplar_{number}")
+        if stem == "exemplar":
+            if endpoint == "detect" and f"label_{number}" not in given:
+                raise InputError(f"{name} needs label_{number}, the name of its class")
+            sent.setdefault(given.get(f"label_{number}", ""), {})[name] = given.get(f"box_{number}")
+    if (unlike := [name for name in given if name.startswith("unlike_")]) and not sent:
         raise InputError("counter-examples need an exemplar too: send exemplar_0")
-    boxes = {i: parse_box(_text(f"box_{i}", fields), f"box_{i}") for i in numbers["box"]}
-    like = {f"exemplar_{i}": boxes.get(i) for i in sorted(numbers["exemplar"])}
-    return None, like, [f"unlike_{i}" for i in sorted(numbers["unlike"])]
+    if crowded := [label for label, like in sent.items() if len(like) > MAX_EXEMPLARS]:
+        raise InputError(f"{crowded[0]!r} has more than {MAX_EXEMPLARS} exemplars")
+    if twice := [name for name, count in Counter([*named, *sent]).items() if count > 1]:
+        raise InputError(f"the class {twice[0]!r} is given twice")
+    count, other = len(named) + len(sent) + ("file" in given), "file" if endpoint == "concepts" else "concept=NAME"
+    if count > 1 and endpoint != "detect":
+        raise InputError(f"send either {other} or exemplars, not both")
+    if not count and endpoint in ("localise", "identify", "concepts"):
+        raise InputError(f"{endpoint} needs a concept: send exemplar_0, or {other}")
+    return named, sent, unlike
