@@ -1,5 +1,6 @@
 # The pipeline's stages, in order. Each is the script of its name in pipelines/, and reads the section of its name in
 # params.yaml. Its deps are its data, then its scripts, then the packages that they import, which a test keeps true.
+# pipelines/optional.py skips the stages that the parameters don't call for.
 
 vars:
   - run: PATH=".venv/bin:$PATH" python -m pipelines
@@ -45,20 +46,21 @@ stages:
   start:
     desc: Choose the configuration and the weights that training starts from
     cmd: ${run}.start
-    params: [method, start]
+    params: [method, start, train_association.epochs, train_background.epochs, train_background.box_epochs]
     deps: [
       pipelines/start.py, pipelines/settings.py, pipelines/stage.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/bundled,
     ]
-    outs: [data/start]
+    outs: [data/start, data/plan.json]
 
   encode:
     desc: Encode the labelled training images
-    cmd: ${run}.encode
+    cmd: ${run}.optional encode
     params: [method]
     deps: [
-      data/dataset.json, data/start/config.json,
-      pipelines/encode.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      data/plan.json, data/dataset.json, data/start/config.json,
+      pipelines/encode.py, pipelines/domains.py, pipelines/encoding.py, pipelines/optional.py, pipelines/settings.py,
+      pipelines/stage.py, pipelines/start.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
       src/popout/store, src/popout/data,
     ]
@@ -66,11 +68,12 @@ stages:
 
   index:
     desc: Index the corpus of unlabelled images
-    cmd: ${run}.index
+    cmd: ${run}.optional index
     params: [method, index]
     deps: [
       data/dataset.json, data/start,
-      pipelines/index.py, pipelines/corpus.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      pipelines/index.py, pipelines/corpus.py, pipelines/domains.py, pipelines/encoding.py, pipelines/optional.py,
+      pipelines/settings.py, pipelines/stage.py, pipelines/start.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
       src/popout/store, src/popout/inference, src/popout/data, src/popout/training,
     ]
@@ -78,11 +81,12 @@ stages:
 
   self_train:
     desc: Train the saliency head of `discover`, with no labels
-    cmd: ${run}.self_train
+    cmd: ${run}.optional self_train
     params: [method, seed, index.sample, self_train]
     deps: [
       data/dataset.json, data/index, data/start,
-      pipelines/self_train.py, pipelines/corpus.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      pipelines/self_train.py, pipelines/corpus.py, pipelines/domains.py, pipelines/encoding.py, pipelines/optional.py,
+      pipelines/settings.py, pipelines/stage.py, pipelines/start.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
       src/popout/store, src/popout/inference, src/popout/data, src/popout/training,
     ]
@@ -90,11 +94,12 @@ stages:
 
   crop:
     desc: Encode a plain and some jittered crops of each object
-    cmd: ${run}.crop
+    cmd: ${run}.optional crop
     params: [method, crop]
     deps: [
-      data/dataset.json, data/start/config.json,
-      pipelines/crop.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      data/plan.json, data/dataset.json, data/start/config.json,
+      pipelines/crop.py, pipelines/domains.py, pipelines/encoding.py, pipelines/optional.py, pipelines/settings.py,
+      pipelines/stage.py, pipelines/start.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
       src/popout/store, src/popout/data,
     ]
@@ -102,11 +107,12 @@ stages:
 
   compose:
     desc: Paste objects together into crowded scenes
-    cmd: ${run}.compose
+    cmd: ${run}.optional compose
     params: [method, compose]
     deps: [
-      data/dataset.json, data/start/config.json,
-      pipelines/compose.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      data/plan.json, data/dataset.json, data/start/config.json,
+      pipelines/compose.py, pipelines/domains.py, pipelines/encoding.py, pipelines/optional.py, pipelines/settings.py,
+      pipelines/stage.py, pipelines/start.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
       src/popout/store, src/popout/data,
     ]
@@ -114,11 +120,12 @@ stages:
 
   mine:
     desc: Find classes that no label names, such as wheels
-    cmd: ${run}.mine
+    cmd: ${run}.optional mine
     params: [method, mine]
     deps: [
-      data/dataset.json, data/features, data/start/config.json,
-      pipelines/mine.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      data/plan.json, data/dataset.json, data/features, data/start/config.json,
+      pipelines/mine.py, pipelines/domains.py, pipelines/encoding.py, pipelines/optional.py, pipelines/settings.py,
+      pipelines/stage.py, pipelines/start.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
       src/popout/store, src/popout/data,
     ]
@@ -126,11 +133,12 @@ stages:
 
   train_association:
     desc: Train the head of `identify` on crops (He et al.'s stage 1)
-    cmd: ${run}.train_association
+    cmd: ${run}.optional train_association
     params: [method, seed, train_association]
     deps: [
-      data/crops, data/features, data/start,
-      pipelines/train_association.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      data/plan.json, data/crops, data/features, data/start,
+      pipelines/train_association.py, pipelines/domains.py, pipelines/optional.py, pipelines/settings.py,
+      pipelines/stage.py, pipelines/start.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
       src/popout/store, src/popout/data, src/popout/training,
     ]
@@ -138,11 +146,13 @@ stages:
 
   train_background:
     desc: Train the heads of `find` on whole scenes (He et al.'s stage 2)
-    cmd: ${run}.train_background
+    cmd: ${run}.optional train_background
     params: [method, seed, train_background]
     deps: [
-      data/dataset.json, data/composed, data/mined, data/crops, data/features, data/association, data/start/config.json,
-      pipelines/train_background.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      data/plan.json, data/dataset.json, data/composed, data/mined, data/crops, data/features, data/association,
+      data/start/config.json,
+      pipelines/train_background.py, pipelines/domains.py, pipelines/optional.py, pipelines/settings.py,
+      pipelines/stage.py, pipelines/start.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
       src/popout/store, src/popout/data, src/popout/training,
     ]
@@ -150,36 +160,51 @@ stages:
 
   train_regions:
     desc: Train the heads that propose, rank and outline regions, if further domains are given
-    cmd: ${run}.train_regions
+    cmd: ${run}.optional train_regions
     params: [method, seed, train_regions]
     deps: [
-      data/dataset.json, "${train_regions.domains}", data/background, data/start/config.json,
-      pipelines/train_regions.py, pipelines/domains.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
+      data/dataset.json, "${train_regions.domains}", data/background, data/start,
+      pipelines/train_regions.py, pipelines/domains.py, pipelines/optional.py, pipelines/parts.py,
+      pipelines/settings.py, pipelines/stage.py, pipelines/start.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
       src/popout/store, src/popout/inference, src/popout/data, src/popout/training,
     ]
     outs: [data/regions]
 
+  train:
+    desc: Teach the model the data set's classes, as `popout train` does
+    cmd: ${run}.optional train
+    params: [method, seed, train]
+    deps: [
+      data/dataset.json, data/start, data/background, data/regions, src/popout/bundled/regions.safetensors,
+      pipelines/train.py, pipelines/domains.py, pipelines/optional.py, pipelines/parts.py, pipelines/settings.py,
+      pipelines/stage.py, pipelines/start.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
+      src/popout/store, src/popout/inference, src/popout/papers, src/popout/model.py, src/popout/data,
+      src/popout/evaluation, src/popout/training,
+    ]
+    outs: [data/trained]
+
   # The `paper` method
 
   paper_index:
     desc: Build Siva et al.'s corpus
-    cmd: ${run}.paper_index
+    cmd: ${run}.optional paper_index
     params: [method]
     deps: [
       data/dataset.json,
-      pipelines/paper_index.py, pipelines/settings.py, pipelines/stage.py,
+      pipelines/paper_index.py, pipelines/domains.py, pipelines/optional.py, pipelines/settings.py, pipelines/stage.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/store, src/popout/papers, src/popout/data,
     ]
     outs: [data/paper_corpus]
 
   paper_train:
     desc: Train He et al.'s networks
-    cmd: ${run}.paper_train
+    cmd: ${run}.optional paper_train
     params: [method, seed, paper_train.preset, paper_train.comparisons, "paper_train.${paper_train.preset}"]
     deps: [
       data/dataset.json,
-      pipelines/paper_train.py, pipelines/settings.py, pipelines/stage.py,
+      pipelines/paper_train.py, pipelines/domains.py, pipelines/optional.py, pipelines/settings.py, pipelines/stage.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/papers,
       src/popout/data, src/popout/training,
     ]
@@ -192,10 +217,10 @@ stages:
     cmd: ${run}.assemble
     params: [method, paper]
     deps: [
-      data/index, data/discovery, data/background, data/regions, data/paper_corpus, data/networks,
-      data/start/config.json, src/popout/bundled/regions.safetensors,
-      pipelines/assemble.py, pipelines/encoding.py, pipelines/settings.py, pipelines/stage.py,
-      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/store,
+      data/dataset.json, data/index, data/discovery, data/background, data/regions, data/trained, data/paper_corpus,
+      data/networks, data/start, src/popout/bundled/regions.safetensors,
+      pipelines/assemble.py, pipelines/parts.py, pipelines/settings.py, pipelines/stage.py, pipelines/start.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/data, src/popout/evaluation/leakage.py,
     ]
     outs: [data/model]
 

@@ -40,13 +40,16 @@ self_train:
   epochs: 2  # in each of the four rounds
   learning_rate: 0.001
 
+# The next two stages train the heads that compare images with exemplars, on the outputs of crop, compose and mine.
+# While all three epochs are auto, the bundled heads are kept as they are and those stages are skipped. To fine-tune the
+# heads, give any of them a number. Then, and with `start.weights: none`, auto stands for 6, 5 and 8.
 train_association:
-  epochs: 6
+  epochs: auto
   learning_rate: 0.0003
 
 train_background:
-  epochs: 5
-  box_epochs: 8  # for the box head, which is trained first
+  epochs: auto
+  box_epochs: auto  # for the box head, which is trained first
   learning_rate: 0.0003
 
 train_regions:
@@ -67,6 +70,11 @@ train_regions:
     mask_images: 320  # that SAM segments, to teach the mask head
     mask_steps: 3000
     mask_rate: 0.006
+
+train:  # as `popout train`
+  enabled: true    # false leaves the model without classes of its own
+  model: accurate  # or fast, which needs no SAM
+  effort: 1        # scales the time that training takes; 0 keeps only exemplars of each class
 
 paper_train:
   preset: short       # or published, which took the authors a week on a GPU

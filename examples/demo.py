@@ -34,7 +34,7 @@ def main() -> None:
     """Build, serve and query the sample's model, and then draw the gallery."""
     OUT.mkdir(parents=True, exist_ok=True)
     print(f"== Running dvc repro on the built-in sample, in {WORKSPACE}", flush=True)
-    reproduce(WORKSPACE, {"ingest": {"folder": "data/sample"}})
+    reproduce(WORKSPACE, {"ingest": {"folder": "data/sample"}, "train": {"model": "fast", "effort": 0.15}})
     print("\n== Serving the model that it built", flush=True)
     with serving(WORKSPACE / "data/archives", WORKSPACE / "server", port=0, packed=True) as server:
         query_every_endpoint(server)

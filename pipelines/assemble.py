@@ -1,29 +1,41 @@
-"""Put the trained halves together as a model folder."""
+"""Put the trained parts together as a model folder."""
 
-import shutil
-
-from pipelines.encoding import start_config
+from pipelines.parts import Parts, exemplar_parts, seal
 from pipelines.settings import Settings
-from pipelines.stage import DATA, WEIGHTS, output, run
-from popout.config import DINOV2, ModelConfig
-from popout.io.manifest import BOTTOM_UP_FILE, BUNDLED, REGIONS_FILE, TOP_DOWN_FILE, Manifest
+from pipelines.stage import DATA, DATASET, WEIGHTS, output, run
+from pipelines.start import start_config
+from popout.config import ModelConfig
+from popout.data.dataset import Dataset
+from popout.evaluation.leakage import record_training_images
+from popout.io.manifest import BOTTOM_UP_FILE, TOP_DOWN_FILE, Manifest
+
+TRAINED = DATA / "trained/model"
 
 
 def main(settings: Settings) -> None:
-    """Copy the stages' weights and corpus to data/model, and write its configuration and manifest."""
-    paper = settings.method == "paper"
-    parts = {file.name: file for file in (DATA / ("paper_corpus" if paper else "index/corpus")).iterdir()}
-    parts[TOP_DOWN_FILE] = DATA / "networks/unified_4.safetensors" if paper else DATA / "background" / WEIGHTS
-    parts[BOTTOM_UP_FILE] = DATA / "discovery" / WEIGHTS
-    if not paper:
-        trained = DATA / "regions" / WEIGHTS
-        parts[REGIONS_FILE] = trained if trained.exists() else BUNDLED / REGIONS_FILE
+    """Copy the stages' weights, classes and corpus to data/model, and write its configuration and manifest."""
+    parts, config = _paper(settings) if settings.method == "paper" else _fast(settings)
     with output("model") as out:
-        for name, file in parts.items():
-            if file.exists():  # without labels there is no top-down half
-                shutil.copyfile(file, out / name)
-        config = ModelConfig(paper=settings.paper.config()) if paper else start_config()
-        Manifest.seal(out, settings.method, None if paper else DINOV2, config)
+        # `train` has recorded its images, and the bundled heads have seen none of them.
+        if TOP_DOWN_FILE in parts and not TRAINED.exists() and (settings.trains_heads or settings.method == "paper"):
+            record_training_images([record.path for record in Dataset.load(DATASET).training()], out)
+        seal(parts, out, settings.method, config)
+
+
+def _fast(settings: Settings) -> tuple[Parts, ModelConfig]:
+    discovery = {file.name: file for file in (DATA / "index/corpus").iterdir()}
+    discovery[BOTTOM_UP_FILE] = DATA / "discovery" / WEIGHTS
+    if not TRAINED.exists():
+        return exemplar_parts(settings) | discovery, start_config()
+    trained = Manifest.read(TRAINED)
+    return {name: TRAINED / name for name in trained.files} | discovery, trained.config(TRAINED)
+
+
+def _paper(settings: Settings) -> tuple[Parts, ModelConfig]:
+    parts = {file.name: file for file in (DATA / "paper_corpus").iterdir()}
+    if (network := DATA / "networks/unified_4.safetensors").exists():  # Without labels there is no top-down half.
+        parts[TOP_DOWN_FILE] = network
+    return parts, ModelConfig(paper=settings.paper.config())
 
 
 if __name__ == "__main__":

@@ -13,4 +13,5 @@ train_regions:
     snapper_views: 400, snapper_steps: 600, snapper_rate: 0.005,
     mask_images: 320, mask_steps: 3000, mask_rate: 0.006,
   }
+train: {enabled: false}  # The bundled model has no classes of its own.
 evaluate: {synonyms: [airplane, couch, dining table, motorcycle, potted plant, tv]}  # COCO's names for VOC's classes

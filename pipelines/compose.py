@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pipelines.encoding import open_encoder
 from pipelines.settings import Settings
-from pipelines.stage import DATA, DATASET, build
+from pipelines.stage import DATA, DATASET
 from popout.data.composition import compose
 from popout.data.crops import encode_crops
 from popout.data.dataset import Dataset
@@ -21,7 +21,3 @@ def main(settings: Settings, out: Path) -> None:
     # Pasting has already varied these objects, so they need no jitter.
     encode_crops(records, encoder, out / "crops", jitters=0, background_share=0.25, per_class=3)
     Dataset("composed", records, [], [], []).moved(out, DATA / "composed").save(out / DATASET.name)
-
-
-if __name__ == "__main__":
-    build("fast", "composed", main)

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from safetensors.torch import load_file
 
-from pipelines.encoding import START, open_encoder, start_config
+from pipelines.encoding import open_encoder
 from pipelines.stage import CACHE, DATASET
+from pipelines.start import START, start_config
 from popout.data.dataset import Dataset
 from popout.errors import InputError
 from popout.io.manifest import BOTTOM_UP_FILE

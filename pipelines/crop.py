@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pipelines.encoding import open_encoder
 from pipelines.settings import Settings
-from pipelines.stage import DATASET, build
+from pipelines.stage import DATASET
 from popout.data.crops import encode_crops
 from popout.data.dataset import Dataset
 
@@ -15,7 +15,3 @@ def main(settings: Settings, out: Path) -> None:
     """Write the crops' features to `out`."""
     encoder, records = open_encoder(), Dataset.load(DATASET).training()
     encode_crops(records, encoder, out, settings.crop.jitters, settings.crop.background_share, PER_CLASS)
-
-
-if __name__ == "__main__":
-    build("fast", "crops", main)

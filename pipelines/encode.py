@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pipelines.encoding import open_encoder
 from pipelines.settings import Settings
-from pipelines.stage import DATASET, build
+from pipelines.stage import DATASET
 from popout.data.dataset import Dataset
 from popout.data.encoded import EncodedScenes
 
@@ -13,7 +13,3 @@ def main(settings: Settings, out: Path) -> None:
     """Write the images' features to `out`."""
     encoder = open_encoder()
     EncodedScenes(out, encoder.device).encode(Dataset.load(DATASET).training(), encoder)
-
-
-if __name__ == "__main__":
-    build("fast", "features", main)

@@ -1,19 +1,10 @@
-"""What the stages of the `fast` method share: the model's configuration and its encoder."""
+"""The encoder that the stages of the `fast` method share."""
 
-import json
-
-from pipelines.stage import CACHE, DATA
+from pipelines.stage import CACHE
+from pipelines.start import start_config
 from popout.backbones.precision import choose_device
-from popout.config import DINOV2, ModelConfig
-from popout.io.manifest import CONFIG_FILE
+from popout.config import DINOV2
 from popout.store.cached_encoder import CachedEncoder
-
-START = DATA / "start"
-
-
-def start_config() -> ModelConfig:
-    """Read the configuration that the `start` stage chose."""
-    return ModelConfig.from_dict(json.loads((START / CONFIG_FILE).read_bytes()))
 
 
 def open_encoder(read_only: bool = False) -> CachedEncoder:

@@ -1,14 +1,16 @@
-"""Measure the model by the papers' protocols, compare it with the bundled one, and draw some predictions."""
+"""Measure the model as `popout evaluate` does and by the papers' protocols, and compare it with the bundled one."""
 
 import json
 
-from pipelines.measuring import BASELINE, loss_curves, measure, pretrained_classes, protocol
+from pipelines.measuring import BASELINE, EVALUATION_FILE, loss_curves, measure_splits, pretrained_classes, protocol
 from pipelines.settings import Settings
 from pipelines.stage import DATA, DATASET, METRICS, output, run, write_json
 from popout.data.dataset import Dataset
 from popout.data.ingest import ingest_plain
 from popout.evaluation.evaluator import draw_examples
 from popout.evaluation.markdown import comparison
+from popout.evaluation.options import REPORT_FILE
+from popout.evaluation.report import write_report
 from popout.evaluation.tables import write_tables
 from popout.model import load
 
@@ -17,7 +19,8 @@ def main(settings: Settings) -> None:
     """Write the metrics, the plots' data, and a report with pictures and each benchmark's tables."""
     own, model, dataset = settings.evaluate, load(DATA / "model"), Dataset.load(DATASET)
     pretrained = pretrained_classes(settings, settings.method == "fast" and settings.start.weights == "bundled")
-    metrics, bundled = measure(model, dataset, settings, pretrained), json.loads(BASELINE.read_bytes())
+    splits = measure_splits(model, dataset, settings, pretrained)
+    metrics, bundled = {split: one.metrics for split, one in splits.items()}, json.loads(BASELINE.read_bytes())
     bars = [
         {"split": split, "metric": name, "model": which, "percent": value}
         for which, measured in (("trained", metrics), ("bundled", bundled))
@@ -31,6 +34,11 @@ def main(settings: Settings) -> None:
     metrics |= {f"bundled_{split}": values for split, values in bundled.items()}
     print(comparison(metrics))
     with output("report") as out:
+        for split, (evaluation, predictions) in ((s, one.detection) for s, one in splits.items() if one.detection):
+            print(f"\n{evaluation}")
+            prefix = "" if split == "val" else f"{split}_"
+            write_report(evaluation, predictions, out / f"{prefix}{REPORT_FILE}")
+            write_json(out / f"{prefix}{EVALUATION_FILE}", evaluation.to_dict())
         # MLflow compares only the top folder's files.
         draw_examples(model, protocol(dataset, "val", settings), dataset.corpus(), out)
         for folder in sorted(own.benchmarks.glob("*/")) if model.manifest.top_down else []:

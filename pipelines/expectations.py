@@ -79,7 +79,7 @@ def check(dataset: Dataset, report: IngestReport, max_fault_share: float) -> Val
         "Left out, as near-duplicates of images in both train and val": report.bridging,
         "Left out, as in none of the given splits": [r.path for r in dataset.records if r.split == UNLISTED],
         "Masks left out": report.unused_masks,
-        "Classes left out, as too rare": [
+        "Classes that are too rare to learn well": [
             f"{label!r} is in {n} training images" for label, n in seen_in.items() if n < MIN_CLASS_IMAGES
         ],
         "Near-duplicates in several splits, which inflate the metrics": list(map(", ".join, report.near_duplicates)),

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from pipelines.corpus import SPACE, open_corpus
-from pipelines.encoding import start_config
 from pipelines.settings import Settings
-from pipelines.stage import build
+from pipelines.start import start_config
 from popout.io.tensors import save_tensors
 from popout.training.bottom_up.corpus import fit_space, write_corpus
 
@@ -18,7 +17,3 @@ def main(settings: Settings, out: Path) -> None:
         fit_space(head.space, features, sample)
     save_tensors(head.space.state_dict(), out / SPACE)
     write_corpus(features, sample, head.space, settings.index.prototypes, start_config(), out / "corpus")
-
-
-if __name__ == "__main__":
-    build("fast", "index", main)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pipelines.encoding import open_encoder
 from pipelines.settings import Settings
-from pipelines.stage import DATA, DATASET, build
+from pipelines.stage import DATA, DATASET
 from popout.data.crops import encode_crops
 from popout.data.dataset import Dataset
 from popout.data.encoded import EncodedScenes
@@ -20,7 +20,3 @@ def main(settings: Settings, out: Path) -> None:
     encode_crops(exemplars(records), encoder, out / "crops", jitters=0, background_share=0, per_class=1)
     kept = records[: round(settings.mine.share * len(training))]
     Dataset("mined", kept, [], [], []).moved(out, DATA / "mined").save(out / DATASET.name)
-
-
-if __name__ == "__main__":
-    build("fast", "mined", main)

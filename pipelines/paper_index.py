@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pipelines.settings import Settings
-from pipelines.stage import DATASET, build
+from pipelines.stage import DATASET
 from popout.data.dataset import Dataset
 from popout.io.images import read_image
 from popout.io.progress import track
@@ -14,7 +14,3 @@ def main(settings: Settings, out: Path) -> None:
     """Write the corpus's small images and their index to `out`."""
     records = track(Dataset.load(DATASET).corpus(), "Indexing")
     write_pixel_corpus((read_image(record.path).rgb for record in records), out, settings.paper.config())
-
-
-if __name__ == "__main__":
-    build("paper", "paper_corpus", main)

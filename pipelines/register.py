@@ -11,12 +11,11 @@ import subprocess
 
 from sqlalchemy import URL
 
-from pipelines.measuring import loss_curves, protocol
+from pipelines.measuring import EVALUATION_FILE, loss_curves, measure, protocol
 from pipelines.settings import Settings
 from pipelines.stage import DATA, DATASET, METRICS, output, run, write_json
 from popout.backbones.precision import choose_device, choose_precision
 from popout.data.dataset import Dataset
-from popout.evaluation.evaluator import evaluate
 from popout.io.files import code_sha256
 from popout.io.registry import DATABASE, fetch
 from popout.model import load
@@ -34,6 +33,18 @@ def _commit() -> str:
 
     commit = git("rev-parse", "--verify", "HEAD") if shutil.which("git") else ""
     return commit + "-dirty" * bool(git("status", "--porcelain", "--", *CODE)) if commit else "none"
+
+
+def _warning() -> str:
+    """Return a warning if the validation images are too few to choose a champion by, and else nothing."""
+    file = DATA / "report" / EVALUATION_FILE
+    if not file.exists() or (evaluation := json.loads(file.read_bytes()))["enough_images"]:
+        return ""
+    low, high = evaluation["intervals"]["ap50"]
+    return (
+        f"too few validation images ({evaluation['images']}) to tell which model is better, "
+        f"since its AP50 may lie anywhere from {low:.0f} to {high:.0f}; label more"
+    )
 
 
 def main(settings: Settings) -> None:
@@ -57,7 +68,9 @@ def main(settings: Settings) -> None:
         metrics=json.loads((METRICS / "model.json").read_bytes()),
         curves=loss_curves(settings),
     )
-    outcome = Tracker().register(record, DATA / "model", DATA / "report", lambda uri: evaluate(load(uri), validation))
+    outcome = Tracker().register(
+        record, DATA / "model", DATA / "report", lambda uri: measure(load(uri), validation, []).metrics, _warning()
+    )
     print(f"{record.name} version {outcome.version} is @{outcome.alias}: {outcome.reason}")
     with output("champion") as out:
         shutil.copytree(fetch(f"models:/{record.name}@champion"), out, dirs_exist_ok=True)

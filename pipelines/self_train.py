@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 
 from pipelines.corpus import SPACE, open_corpus
 from pipelines.settings import Settings
-from pipelines.stage import CURVES, DATA, WEIGHTS, build, write_json
+from pipelines.stage import CURVES, DATA, WEIGHTS, write_json
 from popout.io.tensors import save_tensors
 from popout.training.bottom_up.self_training import self_train
 from popout.training.loop import seeded
@@ -20,7 +20,3 @@ def main(settings: Settings, out: Path) -> None:
     sample = features.sample(settings.index.sample)
     write_json(out / CURVES, self_train(head, features, sample, own.epochs, own.learning_rate, random))
     save_tensors(head.state_dict(), out / WEIGHTS)
-
-
-if __name__ == "__main__":
-    build("fast", "discovery", main)

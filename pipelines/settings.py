@@ -24,6 +24,7 @@ from popout.training.he.schedule import Schedule
 from popout.training.regions.schedule import RegionSchedule
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Epochs = NonNegativeFloat | Literal["auto"]
 
 
 class Section(BaseModel):
@@ -102,10 +103,25 @@ class Training(Section):
     learning_rate: PositiveFloat
 
 
-class TrainingWithBoxes(Training):
+class HeadTraining(Section):
+    """The same for a stage that is left out while the bundled heads will do."""
+
+    epochs: Epochs
+    learning_rate: PositiveFloat
+
+
+class TrainingWithBoxes(HeadTraining):
     """The same for stage 2, which trains the box head first."""
 
-    box_epochs: NonNegativeFloat
+    box_epochs: Epochs
+
+
+class Train(Section):
+    """Whether the model learns the data set's classes as its own, and how."""
+
+    enabled: bool
+    model: Literal["fast", "accurate"]
+    effort: NonNegativeFloat
 
 
 class TrainRegions(Section):
@@ -175,12 +191,24 @@ class Settings(Section):
     mine: Mine
     index: Index
     self_train: Training
-    train_association: Training
+    train_association: HeadTraining
     train_background: TrainingWithBoxes
     train_regions: TrainRegions
+    train: Train
     paper_train: PaperTrain
     paper: Paper
     evaluate: Evaluate
+
+    @property
+    def trains_heads(self) -> bool:
+        """Whether the heads that compare images with exemplars are trained, rather than taken as they are bundled."""
+        epochs = {self.train_association.epochs, self.train_background.epochs, self.train_background.box_epochs}
+        return self.method == "fast" and (self.start.weights == "none" or epochs != {"auto"})
+
+    @property
+    def trains_classes(self) -> bool:
+        """Whether the model gets classes of its own."""
+        return self.method == "fast" and self.train.enabled
 
 
 def read_settings(path: Path = Path("params.yaml")) -> Settings:

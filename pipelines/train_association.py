@@ -4,9 +4,9 @@ from pathlib import Path
 
 from safetensors.torch import load_file
 
-from pipelines.encoding import START, start_config
 from pipelines.settings import Settings
-from pipelines.stage import CURVES, DATA, WEIGHTS, build, write_json
+from pipelines.stage import CURVES, DATA, WEIGHTS, write_json
+from pipelines.start import START, start_config
 from popout.backbones.precision import choose_device
 from popout.data.encoded import EncodedCrops, EncodedScenes
 from popout.data.episodes import Episodes
@@ -15,6 +15,8 @@ from popout.io.tensors import save_tensors
 from popout.modeling.top_down import TopDown
 from popout.training.loop import seeded
 from popout.training.top_down.association_stage import fit_base_classes, fit_space, train_association
+
+EPOCHS = 6  # What `auto` stands for.
 
 
 def main(settings: Settings, out: Path) -> None:
@@ -29,10 +31,7 @@ def main(settings: Settings, out: Path) -> None:
         else:
             fit_space(heads.association, episodes)
         fit_base_classes(heads.association, episodes)
-        curves = train_association(heads.association, episodes, own.epochs, own.learning_rate)
+        epochs = EPOCHS if own.epochs == "auto" else own.epochs
+        curves = train_association(heads.association, episodes, epochs, own.learning_rate)
         save_tensors(heads.state_dict(), out / WEIGHTS)
     write_json(out / CURVES, curves)
-
-
-if __name__ == "__main__":
-    build("fast", "association", main)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from safetensors.torch import load_file
 
-from pipelines.encoding import start_config
 from pipelines.settings import Settings
-from pipelines.stage import CURVES, DATA, DATASET, WEIGHTS, build, write_json
+from pipelines.stage import CURVES, DATA, DATASET, WEIGHTS, write_json
+from pipelines.start import start_config
 from popout.backbones.precision import choose_device
 from popout.data.dataset import Dataset
 from popout.data.encoded import EncodedCrops, EncodedScenes
@@ -18,6 +18,8 @@ from popout.training.top_down.background_stage import train_background, train_bo
 from popout.training.top_down.source import TrainingSource
 from popout.training.top_down.targets import targets_from_boxes, targets_from_masks
 
+EPOCHS, BOX_EPOCHS = 5, 8  # What `auto` stands for.
+
 
 def main(settings: Settings, out: Path) -> None:
     """Write the heads' weights and the loss curves to `out`. Without labels there are no weights."""
@@ -26,6 +28,8 @@ def main(settings: Settings, out: Path) -> None:
     photographs = Episodes(
         EncodedScenes(DATA / "features", device), EncodedCrops(DATA / "crops", device), random, config
     )
+    epochs = EPOCHS if own.epochs == "auto" else own.epochs
+    box_epochs = BOX_EPOCHS if own.box_epochs == "auto" else own.box_epochs
     heads, curves = TopDown(config).to(device), {}
 
     def generated(source: Source, scenes: EncodedScenes) -> list[TrainingSource]:
@@ -40,13 +44,7 @@ def main(settings: Settings, out: Path) -> None:
             TrainingSource(photographs, targets),
             *generated("composed", EncodedScenes(DATA / "composed/features", device)),
         ]
-        curves = train_boxes(heads, sources, own.box_epochs, own.learning_rate)  # Mined parts would split wholes.
-        curves |= train_background(
-            heads, sources + generated("mined", photographs.scenes), own.epochs, own.learning_rate
-        )
+        curves = train_boxes(heads, sources, box_epochs, own.learning_rate)  # Mined parts would split wholes.
+        curves |= train_background(heads, sources + generated("mined", photographs.scenes), epochs, own.learning_rate)
         save_tensors(heads.state_dict(), out / WEIGHTS)
     write_json(out / CURVES, curves)
-
-
-if __name__ == "__main__":
-    build("fast", "background", main)

@@ -26,10 +26,15 @@ def prepare(workspace: Path, changes: dict[str, Any]) -> None:
         else:
             shutil.copyfile(CHECKOUT / name, workspace / name)
     (workspace / ".dvc/config").write_text("[core]\nno_scm = true\nanalytics = false\ncheck_update = false\n")
+    (workspace / "params.yaml").write_text(changed_parameters(changes))
+
+
+def changed_parameters(changes: dict[str, Any]) -> str:
+    """Return the checkout's params.yaml, with `changes` to its values or to those of its sections."""
     parameters = yaml.safe_load((CHECKOUT / "params.yaml").read_bytes())
     for name, value in changes.items():
         parameters[name] = parameters[name] | value if isinstance(value, dict) else value
-    (workspace / "params.yaml").write_text(yaml.safe_dump(parameters, sort_keys=False))
+    return yaml.safe_dump(parameters, sort_keys=False)
 
 
 def environment(workspace: Path, tracking: Path = CHECKOUT) -> dict[str, str]:

@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 from popout import ModelError
 from popout.io.manifest import BUNDLED, Manifest
 from popout.structures.result import png_bytes
-from popout.tracking.champion import roll_back
+from popout.tracking.champion import compare, roll_back
 from popout.tracking.run import Run
 from popout.tracking.tracker import Tracker
 from serving.local import COMMAND, local_server
@@ -64,6 +64,12 @@ def register(registry, tmp_path):
 
 def aliases(registry):
     return {alias: int(number) for alias, number in registry.get_registered_model(NAME).aliases.items()}
+
+
+def test_tighter_boxes_outweigh_the_other_verbs():
+    old = {"detect_ap50": 70, "detect_ap75": 20, "detect_f1": 70, "identify_map": 95, "box_ap50": 80, "corloc": 80}
+    assert compare(old | {"detect_ap75": 45, "identify_map": 70, "box_ap50": 50}, old)[0]
+    assert not compare(old | {"detect_ap75": 10, "identify_map": 100}, old)[0]
 
 
 def test_the_champion_moves_only_to_a_model_that_is_no_worse(registry, register):

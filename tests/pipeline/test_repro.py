@@ -16,20 +16,20 @@ from mlflow import MlflowClient
 import popout
 from pipelines.workspace import CHECKOUT, environment, prepare
 from popout.data.sample import write_sample
-from popout.io.manifest import BUNDLED, REGIONS_FILE, Manifest
+from popout.io.manifest import BOTTOM_UP_FILE, BUNDLED, CLASSES_FILE, REGIONS_FILE, TOP_DOWN_FILE, Manifest
 from popout.serving.archives import unpack_model
 from popout.serving.launcher import serving
 from popout.training.bottom_up.adapt import adapt
 
 NAME = "popout-sample-fast"
 SMALL = {
-    "sample": {"images": 24},
+    "sample": {"images": 16},
     "ingest": {"folder": "data/sample"},
-    "compose": {"families": 2},
-    "train_association": {"epochs": 2},
-    "train_background": {"epochs": 1, "box_epochs": 1},
+    "compose": {"families": 1},
+    "train": {"model": "fast", "effort": 0},
     "evaluate": {"sets": 1},
 }
+FINE_TUNED = {"train_association": {"epochs": 2}, "train_background": {"epochs": 1, "box_epochs": 1}}
 
 
 def run(workspace, *command):
@@ -82,14 +82,14 @@ def metrics(workspace, name):
 def workspace(tmp_path_factory):
     """Built by `mlflow run`. The tests below go on from one another's state."""
     folder = tmp_path_factory.mktemp("pipeline")
-    as_checkout(folder, SMALL)
+    as_checkout(folder, SMALL | FINE_TUNED)
     for name in ("Makefile", "pyproject.toml", "constraints.txt"):
         shutil.copy2(CHECKOUT / name, folder)
     (folder / ".venv").mkdir()
     (folder / ".venv/installed").touch()
     (folder / ".venv/bin").mkdir()
     (folder / ".venv/bin/dvc").symlink_to(shutil.which("dvc", path=environment(folder)["PATH"]))
-    write_sample(folder / "data/benchmarks/again", 6)
+    write_sample(folder / "data/benchmarks/again", 3)
     for arguments in (["init"], ["config", "user.name", "Test"], ["config", "user.email", "test@example.com"]):
         run(folder, "git", *arguments)
     commit(folder)
@@ -101,14 +101,21 @@ def test_one_run_holds_parameters_curves_metrics_and_pictures(workspace):
     client = registry(workspace)
     recorded = client.get_run(client.get_model_version_by_alias(NAME, "champion").run_id)
     measured = metrics(workspace, "model")["val"]
-    assert min(measured[name] for name in ("identify_map", "location_map", "box_ap50", "eer")) > 70
+    assert min(measured[name] for name in ("identify_map", "location_map", "box_ap50", "eer", "detect_ap50")) > 70
     assert {name: recorded.data.metrics[f"val/{name}"] for name in measured} == measured
     assert recorded.data.params["train_association.epochs"] == "2.0" and "mlflow.parentRunId" in recorded.data.tags
     assert len(client.get_metric_history(recorded.info.run_id, "loss/background/presence")) > 3
-    assert "find_0.png" in [file.path for file in client.list_artifacts(recorded.info.run_id)]
+    assert {"find_0.png", "report.html"} <= {file.path for file in client.list_artifacts(recorded.info.run_id)}
+    assert "too few validation images (4)" in recorded.data.tags["decision"]
     assert recorded.data.metrics["bundled_val/box_ap50"] == metrics(workspace, "model")["bundled_val"]["box_ap50"] > 50
     assert recorded.data.tags["git_commit"] == run(workspace, "git", "rev-parse", "HEAD").strip()
     assert not list((workspace / "mlruns").rglob("*.pkl"))
+
+
+def test_the_model_knows_its_classes_and_popout_evaluate_agrees(workspace):
+    evaluation = popout.evaluate(workspace / "data/sample", workspace / "data/model")
+    assert list(evaluation.classes) == ["cat", "coin", "cup", "face"]
+    assert evaluation.ap == pytest.approx(metrics(workspace, "model")["val"]["detect_ap"], abs=0.1)
 
 
 def test_what_was_built_is_what_is_registered_and_packed(workspace):
@@ -168,7 +175,7 @@ def test_a_worse_experiment_reruns_only_what_follows_and_stays_challenger(worksp
     shutil.rmtree(workspace / "data/benchmarks/again")
     commit(workspace)
     ran = stages_run(workspace, "exp", "run", "--set-param", "train_background.learning_rate=0.1")
-    assert ran == ["train_background", "train_regions", "assemble", "evaluate", "register"]
+    assert ran == ["train_background", "train_regions", "train", "assemble", "evaluate", "register"]
     assert aliases(workspace) == {"champion": 1, "challenger": 2}
     assert Manifest.read(workspace / "data/champion") == champion != Manifest.read(workspace / "data/model")
     changes = json.loads(run(workspace, "dvc", "metrics", "diff", "--json"))["metrics/model.json"]
@@ -194,7 +201,8 @@ def test_bare_images_build_the_same_discovery_half(workspace, park):
         shutil.copy(workspace / f"data/sample/JPEGImages/{stem}.jpg", workspace / f"Bare Images/{stem[::-1]}.jpg")
     as_checkout(workspace, SMALL | {"ingest": {"folder": "Bare Images"}})
     stages_run(workspace, "repro")
-    assert Manifest.read(workspace / "data/model").files == {k: v for k, v in labelled.items() if "top_down" not in k}
+    bare = Manifest.read(workspace / "data/model").files
+    assert bare.items() < labelled.items() and {BOTTOM_UP_FILE, "corpus.faiss", "corpus.safetensors"} < bare.keys()
     assert metrics(workspace, "registration")["name"] == "popout-bare-images-fast"
     assert packed(workspace)[0] == ["proposals", "saliency"]
     with pytest.raises(popout.ModelError, match="only discover"):
@@ -204,6 +212,15 @@ def test_bare_images_build_the_same_discovery_half(workspace, park):
 def test_the_index_command_builds_the_same_discovery_half(workspace, tmp_path):
     adapt(list((workspace / "Bare Images").iterdir()), tmp_path / "model", None, "auto", pytest.fail)
     assert Manifest.read(workspace / "data/model").files.items() < Manifest.read(tmp_path / "model").files.items()
+
+
+def test_by_default_the_classes_are_learnt_on_the_bundled_heads(workspace):
+    as_checkout(workspace, SMALL | {"train": {"effort": 0}})
+    stages_run(workspace, "repro", "train")
+    trained = Manifest.read(workspace / "data/trained/model")
+    assert trained.files[TOP_DOWN_FILE] == Manifest.read(BUNDLED).files[TOP_DOWN_FILE] and CLASSES_FILE in trained.files
+    assert (workspace / "data/crops/skipped.txt").exists()
+    assert trained.config(workspace / "data/trained/model").segmenter.enabled
 
 
 def test_the_paper_method_is_built_and_compared_under_the_same_names(workspace, park, cat):
@@ -218,6 +235,8 @@ def test_the_paper_method_is_built_and_compared_under_the_same_names(workspace, 
     )
     assert {name for name in fast if name.startswith("val/")} <= ours.keys() and "loss/unified_4_windows/same" in ours
     model = popout.load(workspace / "data/champion")
+    with pytest.raises(popout.InputError, match="that the model was trained on"):
+        popout.evaluate(workspace / "data/sample", model, exemplars=1, split="train")
     with serving(workspace / "data/archives", workspace / "server", 0, packed=True) as server:
         remote, named = popout.Client(server.url, server.key), {"image": "image", "model": server.version}
         assert server.version == f"popout-sample-paper/1+{model.manifest.fingerprint[:12]}"

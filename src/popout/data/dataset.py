@@ -6,11 +6,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from popout.errors import InputError
-from popout.io.labels.entry import Instance
+from popout.io.labels.entry import Entry, Instance
 from popout.structures.saving import write_atomically
 
 VERSION = 1
-MIN_CLASS_IMAGES = 3  # A class is trained on only if this many training images show it.
+MIN_CLASS_IMAGES = (
+    3  # The heads of `identify` and `find` are trained on a class only if this many training images show it.
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Record:
     split: str  # "train", "val", "test", "corpus" if only discovery sees it, or "unlisted" if nothing does.
     instances: list[Instance] | None  # None if the image is unlabelled.
     mask: str | None = None  # The path of a PNG of class numbers.
+
+    def entry(self) -> Entry:
+        """Return the image and its labels as `popout train` and `popout evaluate` read them."""
+        return Entry(Path(self.path), self.instances, self.split)
 
 
 @dataclass

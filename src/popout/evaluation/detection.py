@@ -9,7 +9,7 @@ from popout.evaluation.coco import Ranking, rank, true_boxes
 from popout.evaluation.metrics import LOW_THRESHOLD, Metrics, RankingAccumulator, percent
 from popout.evaluation.scores import score_classes
 from popout.evaluation.selection import Selection
-from popout.evaluation.summary import Evaluation, too_few
+from popout.evaluation.summary import Evaluation, enough_images, too_few
 from popout.io.labels.entry import Instance
 from popout.io.labels.names import SPLITS
 from popout.io.progress import track
@@ -67,6 +67,7 @@ def summarise(predictions: Predictions, model: str, threshold: float, errors: Se
         splits=[split for split in SPLITS if any(entry.split == split for entry in selection.entries)],
         threshold=threshold,
         pascal=pascal_metrics(predictions.boxes, predictions.truths, predictions.names),
+        enough_images=enough_images(mean),
         warnings=warnings,
         left_out={reason: sorted(map(predictions.name, images)) for reason, images in selection.left_out.items()},
         errors=list(errors),

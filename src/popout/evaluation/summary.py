@@ -25,6 +25,7 @@ class Evaluation(Scores):
     splits: list[str]  # The given splits that the images came from, if any.
     threshold: float  # Of `precision`, `recall` and `f1`.
     pascal: Metrics  # `box_ap50`, `box_ap75` and `box_f1` by PASCAL VOC's rules, as popout's docs give them.
+    enough_images: bool  # Whether there were enough to tell how good the model is.
     warnings: list[str]
     left_out: dict[str, list[str]]  # The names of the images that were not scored, by the reason.
     errors: list[str]  # Each names a file that couldn't be used.
@@ -97,10 +98,16 @@ def scores_table(classes: Mapping[str, Scores], mean: Scores) -> list[str]:
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
 
 
+def enough_images(mean: Scores) -> bool:
+    """Tell whether the scores of the mean over classes rest on enough images to say how good the model is."""
+    low, high = mean.intervals["ap50"]
+    return mean.images >= MIN_IMAGES and high - low <= MAX_INTERVAL
+
+
 def too_few(classes: Mapping[str, Scores], mean: Scores) -> list[str]:
     """Return a warning if there are too few images to tell how good the model is, on the whole or on some classes."""
     low, high = mean.intervals["ap50"]
-    if mean.images < MIN_IMAGES or high - low > MAX_INTERVAL:
+    if not enough_images(mean):
         # An interval narrows with the root of the number of images.
         needed = max(MIN_IMAGES, 10 * math.ceil(mean.images * ((high - low) / MAX_INTERVAL) ** 2 / 10))
         return [

@@ -13,7 +13,11 @@ from popout.io.registry import open_registry
 from popout.tracking.history import History
 from popout.tracking.run import Run
 
-DECIDING_METRICS = ("identify_map", "location_map", "box_ap50", "presence_f1", "corloc")  # Their mean decides.
+# The weighted mean of these decides. `detect`, which is what a model is trained for, has three quarters of the weight.
+DECIDING_WEIGHTS = {
+    **dict.fromkeys(("detect_ap50", "detect_ap75", "detect_f1"), 5),
+    **dict.fromkeys(("identify_map", "location_map", "box_ap50", "presence_f1", "corloc"), 1),
+}
 # Two runs' recorded metrics can be compared only if all these are equal.
 COMPARABLE_TAGS = ("protocol_sha256", "code_sha256", "precision")
 
@@ -28,27 +32,32 @@ class Outcome:
 
 
 def mean_metric(metrics: Metrics, names: list[str]) -> float:
-    """Return the mean of the named metrics. One that is missing counts as 0."""
-    return round(statistics.fmean(metrics.get(name, 0) for name in names), 6)
+    """Return the weighted mean of some of the deciding metrics. One that is missing counts as 0."""
+    return round(statistics.fmean([metrics.get(name, 0) for name in names], [DECIDING_WEIGHTS[n] for n in names]), 6)
 
 
 def compare(challenger: Metrics, champion: Metrics) -> tuple[bool, str]:
     """Return whether the challenger's validation metrics are no worse than the champion's, and a reason in words."""
-    names = [name for name in DECIDING_METRICS if name in challenger or name in champion]
+    names = [name for name in DECIDING_WEIGHTS if name in challenger or name in champion]
     if not names:
         return True, "there are no validation labels to compare models on"
     ours, theirs = mean_metric(challenger, names), mean_metric(champion, names)
-    return ours >= theirs, f"its mean of {', '.join(names)} is {ours:.2f}, against the champion's {theirs:.2f}"
+    return (
+        ours >= theirs,
+        f"its weighted mean on the validation images is {ours:.2f}, against the champion's {theirs:.2f}",
+    )
 
 
-def decide(client: Any, run: Run, number: int, measure: Callable[[str], Metrics]) -> Outcome:
+def decide(client: Any, run: Run, number: int, measure: Callable[[str], Metrics], warning: str = "") -> Outcome:
     """Make version `number`, which `run` describes, the champion or the challenger.
 
-    `measure` takes a `models:/` URI, and returns that model's metrics on this run's validation data.
+    `measure` takes a `models:/` URI, and returns that model's metrics on this run's validation data. A `warning`
+    is added to the reason.
     """
     entry, champion = client.get_model_version(run.name, number), _aliases(client, run.name).get("champion")
+    warning = warning and f". Warning: {warning}"
     if champion == number:
-        return Outcome(number, "champion", "it already was")
+        return Outcome(number, "champion", f"it already was{warning}")
     if champion is None:
         wins, reason = True, "there was no champion"
     elif "rolled_back" in entry.tags:
@@ -56,8 +65,8 @@ def decide(client: Any, run: Run, number: int, measure: Callable[[str], Metrics]
     else:
         wins, reason = compare(run.metrics.get("val", {}), _validation_metrics(client, run, champion, measure))
         reason += f" (version {champion})"
-    outcome = Outcome(number, "champion" if wins else "challenger", reason)
-    for key, value in (("decision", f"{outcome.alias}: {reason}"), *[("was_champion", "yes")] * wins):
+    outcome = Outcome(number, "champion" if wins else "challenger", reason + warning)
+    for key, value in (("decision", f"{outcome.alias}: {outcome.reason}"), *[("was_champion", "yes")] * wins):
         client.set_model_version_tag(run.name, number, key, value)
         client.set_tag(entry.run_id, key, value)
     _point(client, run.name, outcome.alias, number)

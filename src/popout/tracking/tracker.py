@@ -12,7 +12,7 @@ from popout.evaluation.metrics import Metrics
 from popout.io.manifest import Manifest
 from popout.io.registry import ARTIFACT, import_mlflow
 from popout.tracking.card import model_card
-from popout.tracking.champion import DECIDING_METRICS, Outcome, decide, mean_metric
+from popout.tracking.champion import DECIDING_WEIGHTS, Outcome, decide, mean_metric
 from popout.tracking.history import KEY_TAG, History, database_file
 from popout.tracking.run import Run, flatten
 
@@ -44,15 +44,17 @@ class Tracker:
             )
         self.mlflow.set_experiment(EXPERIMENT)
 
-    def register(self, run: Run, model: Path, report: Path, measure: Callable[[str], Metrics]) -> Outcome:
+    def register(
+        self, run: Run, model: Path, report: Path, measure: Callable[[str], Metrics], warning: str = ""
+    ) -> Outcome:
         """Record `run`, register its model, and decide whether that becomes the champion.
 
         `model` is the model's folder, and must be named "model". `report` is a folder of pictures and tables. See
-        `decide` for `measure`.
+        `decide` for `measure` and `warning`.
         """
         self.restore()
         self.history.save_run(run, run.key(Manifest.read(model).fingerprint), model, report)
-        outcome = decide(self.client, run, self._version(run, model, report, self.parent), measure)
+        outcome = decide(self.client, run, self._version(run, model, report, self.parent), measure, warning)
         self.history.save_versions(self.client, run.name)
         return outcome
 
@@ -102,7 +104,7 @@ class Tracker:
 
     def _describe(self, run_id: str, run: Run, report: Path) -> None:
         mlflow, now, val = self.mlflow, int(time.time() * 1000), run.metrics.get("val", {})
-        deciding = [name for name in DECIDING_METRICS if name in val]
+        deciding = [name for name in DECIDING_WEIGHTS if name in val]
         mlflow.log_params(run.parameters)
         # The underscore puts the one metric that decides at the top of the UI's lists.
         mlflow.log_metrics(flatten(run.metrics, "/") | ({"_val_mean": mean_metric(val, deciding)} if deciding else {}))
