@@ -79,6 +79,19 @@ stages:
     ]
     outs: [data/index]
 
+  search_index:
+    desc: Index the corpus for `popout search`
+    cmd: ${run}.optional search_index
+    params: [method, search_index]
+    deps: [
+      data/dataset.json,
+      pipelines/search_index.py, pipelines/domains.py, pipelines/optional.py, pipelines/settings.py, pipelines/stage.py,
+      src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
+      src/popout/store, src/popout/inference, src/popout/papers, src/popout/model.py, src/popout/data,
+      src/popout/training, src/popout/annotation/cluster.py, src/popout/retrieval, src/popout/bundled,
+    ]
+    outs: [data/search]
+
   self_train:
     desc: Train the saliency head of `discover`, with no labels
     cmd: ${run}.optional self_train

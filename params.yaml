@@ -36,6 +36,10 @@ index:
   prototypes: 12  # patches kept for each corpus image
   sample: 1000    # corpus images whose every patch is kept, to train on
 
+search_index:  # for `popout search`
+  enabled: true
+  smallest: 64  # pixels across the smallest object that tiles must show; give `popout search` the same --smallest
+
 self_train:
   epochs: 2  # in each of the four rounds
   learning_rate: 0.001

@@ -17,7 +17,7 @@ def main(settings: Settings) -> None:
     parts, config = _paper(settings) if settings.method == "paper" else _fast(settings)
     with output("model") as out:
         # `train` has recorded its images, and the bundled heads have seen none of them.
-        if TOP_DOWN_FILE in parts and not TRAINED.exists() and (settings.trains_heads or settings.method == "paper"):
+        if TOP_DOWN_FILE in parts and not TRAINED.exists() and settings.trains_heads:
             record_training_images([record.path for record in Dataset.load(DATASET).training()], out)
         seal(parts, out, settings.method, config)
 

@@ -3,6 +3,7 @@ ingest: {format: voc, name: voc, keep_splits: false, val_share: 0.15}
 start: {weights: none}
 compose: {families: 300}
 index: {sample: 2500}
+search_index: {enabled: false}
 self_train: {epochs: 2, learning_rate: 0.003}
 train_association: {epochs: 8, learning_rate: 0.005}
 train_background: {epochs: 4, box_epochs: 10, learning_rate: 0.0035}

@@ -65,7 +65,7 @@ def measure(model: Model, drawn: Protocol, pretrained: list[str]) -> Measurement
 def _detect(model: Model, drawn: Protocol) -> Predictions | None:
     """Detect the data set's classes, as the model's own or else by one set of boxed exemplars each."""
     sets = {one.label: one for one in drawn.sets if one.label not in drawn.held_out}
-    if not model.manifest.top_down or len(sets) > MAX_CLASSES:
+    if model.manifest.method == "paper" or not model.manifest.top_down or len(sets) > MAX_CLASSES:
         return None
     entries = [record.entry() for record in drawn.images]
     selection = select(entries, {TRAINED: training_images(model.folder)}, None, print_error)

@@ -26,6 +26,10 @@ FAST = Need("`method: fast`", lambda settings: settings.method == "fast")
 PAPER = Need("`method: paper`", lambda settings: settings.method == "paper")
 HEADS = Need("training the heads of `method: fast`", lambda settings: settings.trains_heads)
 CLASSES = Need("`method: fast` with `train.enabled`", lambda settings: settings.trains_classes)
+SEARCH = Need(
+    "`method: fast` with `search_index.enabled`",
+    lambda settings: FAST.applies(settings) and settings.search_index.enabled,
+)
 DOMAINS = Need(
     "`method: fast` with data sets in `train_regions.domains`",
     lambda settings: FAST.applies(settings) and bool(domain_folders(settings.train_regions.domains)),
@@ -42,6 +46,7 @@ STAGES = {
     "train_background": ("background", HEADS),
     "train_regions": ("regions", DOMAINS),
     "train": ("trained", CLASSES),
+    "search_index": ("search", SEARCH),
     "paper_index": ("paper_corpus", PAPER),
     "paper_train": ("networks", PAPER),
 }

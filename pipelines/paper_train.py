@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from pipelines.settings import Settings
-from pipelines.stage import CACHE, CURVES, DATASET, build, write_json
+from pipelines.stage import CACHE, CURVES, DATASET, write_json
 from popout.backbones.precision import choose_device
 from popout.data.dataset import Dataset
 from popout.training.he.batches import Batches
@@ -25,7 +25,3 @@ def main(settings: Settings, out: Path) -> None:
         curves |= train(name, batches, settings.seed, choose_device("auto"), checkpoints, out)
     write_json(out / CURVES, curves)
     shutil.rmtree(checkpoints, ignore_errors=True)
-
-
-if __name__ == "__main__":
-    build("paper", "networks", main)

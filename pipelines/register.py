@@ -16,6 +16,7 @@ from pipelines.settings import Settings
 from pipelines.stage import DATA, DATASET, METRICS, output, run, write_json
 from popout.backbones.precision import choose_device, choose_precision
 from popout.data.dataset import Dataset
+from popout.evaluation.summary import MIN_IMAGES
 from popout.io.files import code_sha256
 from popout.io.registry import DATABASE, fetch
 from popout.model import load
@@ -35,16 +36,11 @@ def _commit() -> str:
     return commit + "-dirty" * bool(git("status", "--porcelain", "--", *CODE)) if commit else "none"
 
 
-def _warning() -> str:
-    """Return a warning if the validation images are too few to choose a champion by, and else nothing."""
-    file = DATA / "report" / EVALUATION_FILE
-    if not file.exists() or (evaluation := json.loads(file.read_bytes()))["enough_images"]:
-        return ""
-    low, high = evaluation["intervals"]["ap50"]
-    return (
-        f"too few validation images ({evaluation['images']}) to tell which model is better, "
-        f"since its AP50 may lie anywhere from {low:.0f} to {high:.0f}; label more"
-    )
+def _warning(images: int) -> str:
+    """Return a warning if this many validation images are too few to choose a champion by, and else nothing."""
+    file = DATA / "report" / EVALUATION_FILE  # Only a model that can `detect` has one.
+    enough = json.loads(file.read_bytes())["enough_images"] if file.exists() else not 0 < images < MIN_IMAGES
+    return "" if enough else f"too few validation images ({images}) to tell which model is better; label more"
 
 
 def main(settings: Settings) -> None:
@@ -69,7 +65,11 @@ def main(settings: Settings) -> None:
         curves=loss_curves(settings),
     )
     outcome = Tracker().register(
-        record, DATA / "model", DATA / "report", lambda uri: measure(load(uri), validation, []).metrics, _warning()
+        record,
+        DATA / "model",
+        DATA / "report",
+        lambda uri: measure(load(uri), validation, []).metrics,
+        _warning(len(validation.images)),
     )
     print(f"{record.name} version {outcome.version} is @{outcome.alias}: {outcome.reason}")
     with output("champion") as out:

@@ -89,6 +89,13 @@ class Index(Section):
     sample: PositiveInt
 
 
+class SearchIndex(Section):
+    """The corpus's index for `popout search`."""
+
+    enabled: bool
+    smallest: Annotated[int, Field(ge=8)]
+
+
 class Mine(Section):
     """How many unnamed classes are mined, and how much they are trained on."""
 
@@ -190,6 +197,7 @@ class Settings(Section):
     compose: Compose
     mine: Mine
     index: Index
+    search_index: SearchIndex
     self_train: Training
     train_association: HeadTraining
     train_background: TrainingWithBoxes

@@ -39,19 +39,3 @@ def run(main: Callable[[Settings], None]) -> None:
         main(read_settings())
     except PopoutError as error:
         sys.exit(f"popout: {error}")
-
-
-def build(method: str, name: str, main: Callable[[Settings, Path], None]) -> None:
-    """Run a stage that only one `method` needs, and that fills data/NAME.
-
-    DVC has no optional stages, so under the other method the stage leaves only a note there.
-    """
-
-    def chosen(settings: Settings) -> None:
-        with output(name) as out:
-            if settings.method == method:
-                main(settings, out)
-            else:
-                (out / "skipped.txt").write_text(f"Only `method: {method}` needs this stage.\n")
-
-    run(chosen)

@@ -30,7 +30,7 @@ def test_each_stage_depends_on_the_code_that_it_imports(name):
         ("annotation", set()),
         ("serving", {"package"}),
         ("evaluation", {"train", "baseline", "evaluate", "register"}),
-        ("bundled", {"start", "baseline", "evaluate"}),
+        ("bundled", {"start", "search_index", "baseline", "evaluate"}),
     ],
 )
 def test_editing_other_code_trains_nothing_again(edited, allowed):
@@ -44,10 +44,10 @@ HEADS = {"encode", "crop", "compose", "mine", "train_association", "train_backgr
 @pytest.mark.parametrize(
     ("changes", "needed"),
     [
-        ({}, {"index", "self_train", "train"}),
-        ({"train_background": {"epochs": 10}}, {"index", "self_train", "train"} | HEADS),
+        ({}, {"search_index", "index", "self_train", "train"}),
+        ({"train_background": {"epochs": 10}}, {"search_index", "index", "self_train", "train"} | HEADS),
         (yaml.safe_load((ROOT / "pipelines/bundle.yaml").read_text()), {"index", "self_train"} | HEADS),
-        ({"start": {"weights": "none"}, "train": {"enabled": False}}, {"index", "self_train"} | HEADS),
+        ({"start": {"weights": "none"}}, {"search_index", "index", "self_train", "train"} | HEADS),
         ({"method": "paper", "start": {"weights": "none"}}, {"paper_index", "paper_train"}),
     ],
 )

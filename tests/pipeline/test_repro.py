@@ -27,9 +27,14 @@ SMALL = {
     "ingest": {"folder": "data/sample"},
     "compose": {"families": 1},
     "train": {"model": "fast", "effort": 0},
+    "search_index": {"enabled": False},
     "evaluate": {"sets": 1},
 }
-FINE_TUNED = {"train_association": {"epochs": 2}, "train_background": {"epochs": 1, "box_epochs": 1}}
+EVERY_STAGE = {
+    "search_index": {"smallest": 200},
+    "train_association": {"epochs": 2},
+    "train_background": {"epochs": 1, "box_epochs": 1},
+}
 
 
 def run(workspace, *command):
@@ -82,7 +87,7 @@ def metrics(workspace, name):
 def workspace(tmp_path_factory):
     """Built by `mlflow run`. The tests below go on from one another's state."""
     folder = tmp_path_factory.mktemp("pipeline")
-    as_checkout(folder, SMALL | FINE_TUNED)
+    as_checkout(folder, SMALL | EVERY_STAGE)
     for name in ("Makefile", "pyproject.toml", "constraints.txt"):
         shutil.copy2(CHECKOUT / name, folder)
     (folder / ".venv").mkdir()
@@ -142,6 +147,10 @@ def test_benchmarks_get_the_papers_tables(workspace):
         "again/tables.md",
     ]
     assert "| coin |" in (workspace / "data/report/again/tables.md").read_text()
+
+
+def test_the_corpus_is_indexed_for_search(workspace):
+    assert list(workspace.glob("data/search/*/*.segment"))
 
 
 def test_a_second_run_does_nothing(workspace):
@@ -233,10 +242,10 @@ def test_the_paper_method_is_built_and_compared_under_the_same_names(workspace, 
         client.get_run(client.get_model_version_by_alias(name, "champion").run_id).data.metrics
         for name in ("popout-sample-paper", NAME)
     )
-    assert {name for name in fast if name.startswith("val/")} <= ours.keys() and "loss/unified_4_windows/same" in ours
+    shared = {name for name in fast if name.startswith("val/") and not name.startswith("val/detect_")}
+    assert shared <= ours.keys() and "loss/unified_4_windows/same" in ours
     model = popout.load(workspace / "data/champion")
-    with pytest.raises(popout.InputError, match="that the model was trained on"):
-        popout.evaluate(workspace / "data/sample", model, exemplars=1, split="train")
+    assert "too few validation images (4)" in metrics(workspace, "registration")["reason"]
     with serving(workspace / "data/archives", workspace / "server", 0, packed=True) as server:
         remote, named = popout.Client(server.url, server.key), {"image": "image", "model": server.version}
         assert server.version == f"popout-sample-paper/1+{model.manifest.fingerprint[:12]}"

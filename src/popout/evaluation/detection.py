@@ -46,10 +46,11 @@ def predict(
 ) -> Predictions:
     """Detect the named `concepts` on each selected image or, if there are none, the model's own classes."""
     boxes, images = [], [entry.image for entry in selection.entries]
-    for scene in track(model.encode_many(images), "Evaluating", len(images)):
-        if isinstance(scene, InputError):  # It could be read when it was selected.
-            raise scene
-        boxes.append(model.detect(scene, list(concepts.values()) or None, min(threshold, LOW_THRESHOLD)).boxes)
+    results = model.detect_many(images, list(concepts.values()) or None, min(threshold, LOW_THRESHOLD))
+    for result in track(results, "Evaluating", len(images)):
+        if isinstance(result, InputError):  # Skipping an image that is too hard to search would flatter the model.
+            raise result
+        boxes.append(result.boxes)
     return Predictions(list(concepts or model.classes), selection, boxes, root)
 
 

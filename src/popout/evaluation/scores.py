@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import stdtrit
 
 from popout.evaluation.coco import Ranking, mean_over_classes
 
 # The metrics, with their titles in tables.
 METRICS = {"ap50": "AP50", "ap75": "AP75", "ap": "AP", "precision": "precision", "recall": "recall", "f1": "F1"}
 RESAMPLES = 200
-TAILS, Z = (0.025, 0.975), 1.96  # A 95% interval, as quantiles and in standard deviations.
+QUANTILE, Z = 0.975, 1.96  # The end of a 95% interval, as a quantile and in standard deviations.
 THRESHOLDS = sorted(np.arange(5, 96) / 100, key=lambda threshold: abs(threshold - 0.5))  # Ties go to the most usual.
 
 
@@ -55,7 +56,7 @@ def _scores(images: int, objects: int, boxes: int, samples: np.ndarray, f1s: np.
     """`samples` has a row of METRICS for the images as they are, and then one for each resample."""
     values, intervals = {}, {}
     for name, (value, *resampled) in zip(METRICS, samples.T, strict=True):
-        low, high = _interval(value, np.array(resampled), boxes if name == "precision" else objects)
+        low, high = _interval(value, np.array(resampled), images, boxes if name == "precision" else objects)
         values[name], intervals[name] = 100 * float(value), (100 * low, 100 * high)
     best = int(f1s.argmax())
     return Scores(
@@ -68,8 +69,8 @@ def _scores(images: int, objects: int, boxes: int, samples: np.ndarray, f1s: np.
     )
 
 
-def _interval(value: float, resampled: np.ndarray, trials: int) -> tuple[float, float]:
-    """Return the span of the bootstrap's interval and of Wilson's for a share of `trials`.
+def _interval(value: float, resampled: np.ndarray, images: int, trials: int) -> tuple[float, float]:
+    """Return the span of Student's interval on the bootstrap's standard error, and Wilson's for a share of `trials`.
 
     The bootstrap alone would claim certainty after three objects that were all found.
     """
@@ -77,5 +78,7 @@ def _interval(value: float, resampled: np.ndarray, trials: int) -> tuple[float, 
         return np.nan, np.nan
     centre = (value * trials + Z**2 / 2) / (trials + Z**2)
     margin = Z * np.sqrt(value * (1 - value) * trials + Z**2 / 4) / (trials + Z**2)
-    ends = np.clip([value, centre - margin, centre + margin, *np.nanquantile(resampled, TAILS)], 0, 1)
+    freedom = max(images - 1, 1)
+    spread = stdtrit(freedom, QUANTILE) * np.nanstd(resampled) * np.sqrt((freedom + 1) / freedom)
+    ends = np.clip([value - spread, value + spread, centre - margin, centre + margin], 0, 1)
     return float(ends.min()), float(ends.max())
