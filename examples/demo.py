@@ -24,6 +24,7 @@ def query_every_endpoint(server: Server) -> None:
     client = Client(server.url, server.key)
     print(f"Asking for a {wanted.label} in {image}")
     print("  localise:", client.find(image, like))
+    print("  detect, its own classes:", client.detect(image))
     print("  identify:", client.identify(read_image(image).rgb.crop(wanted.xyxy), like))
     print("  proposals:", client.discover(image))
     read_image(client.saliency(image, like)).rgb.save(OUT / "served_saliency.png")

@@ -88,7 +88,7 @@ def test_on_other_validation_data_the_champion_is_measured_again(register):
 def test_one_command_rolls_the_registry_and_a_server_back(registry, register, park, tmp_path_factory):
     weights = Manifest.read(BUNDLED).fingerprint[:12]
     with local_server(
-        tmp_path_factory.mktemp("server"), "--model", f"models:/{NAME}@champion", "--workers", 1
+        tmp_path_factory.mktemp("server"), "--model", f"models:/{NAME}@champion", "--workers", 1, "--large-workers", 0
     ) as server:
         assert server.post("proposals", {"image": png_bytes(park)}).json()["model"] == f"{NAME}/3+{weights}"
         subprocess.run([*COMMAND, "rollback", NAME, "--swap", "--dir", server.folder], check=True)

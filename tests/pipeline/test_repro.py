@@ -18,6 +18,7 @@ from pipelines.workspace import CHECKOUT, environment, prepare
 from popout.data.sample import write_sample
 from popout.io.manifest import BOTTOM_UP_FILE, BUNDLED, CLASSES_FILE, REGIONS_FILE, TOP_DOWN_FILE, Manifest
 from popout.serving.archives import unpack_model
+from popout.serving.capacity import Capacity
 from popout.serving.launcher import serving
 from popout.training.bottom_up.adapt import adapt
 
@@ -126,7 +127,7 @@ def test_the_model_knows_its_classes_and_popout_evaluate_agrees(workspace):
 def test_what_was_built_is_what_is_registered_and_packed(workspace):
     built = Manifest.read(workspace / "data/model")
     assert built.files[REGIONS_FILE] == Manifest.read(BUNDLED).files[REGIONS_FILE]
-    assert packed(workspace) == (["identify", "localise", "proposals", "saliency"], built)
+    assert packed(workspace) == (["detect", "identify", "localise", "proposals", "saliency"], built)
     script = f"""
 import json, mlflow, popout
 model, image = popout.load("models:/{NAME}@champion"), open("data/sample/JPEGImages/0000.jpg", "rb").read()
@@ -246,7 +247,8 @@ def test_the_paper_method_is_built_and_compared_under_the_same_names(workspace, 
     assert shared <= ours.keys() and "loss/unified_4_windows/same" in ours
     model = popout.load(workspace / "data/champion")
     assert "too few validation images (4)" in metrics(workspace, "registration")["reason"]
-    with serving(workspace / "data/archives", workspace / "server", 0, packed=True) as server:
+    capacity = Capacity.of("cpu", 1, large_workers=0)
+    with serving(workspace / "data/archives", workspace / "server", 0, packed=True, capacity=capacity) as server:
         remote, named = popout.Client(server.url, server.key), {"image": "image", "model": server.version}
         assert server.version == f"popout-sample-paper/1+{model.manifest.fingerprint[:12]}"
         assert remote.find(park, cat.like[0].crop.rgb) == named | model.find(park, cat).to_dict()
