@@ -285,6 +285,24 @@ class PaperConfig:
 
 
 @dataclass(frozen=True)
+class ClosedSetConfig:
+    """How a model from `popout train` finds its own classes. It is stored with them, and not in `ModelConfig`."""
+
+    cell_share: float  # Side of a cell at the greatest zoom, as a share of the image's side.
+    max_image_side: float  # In an image with a larger side than this, in pixels, objects may be no larger.
+    head_share: float = 1  # Weight of the trained head in a box's score. The search from exemplars has the rest.
+    logit_shift: float = 0  # Added to each score's logit, so that 0.5 is a good threshold.
+    min_cell_pixels: float = 6.5  # Pixels across a cell, however small the objects are.
+    min_zoom: float = 1.25  # Tiles that would magnify the whole view by less than this are left out.
+    level_ratio: float = 3.5  # Factor between the zooms of a pyramid's levels.
+    overlap_cells: int = 4  # Cells that neighbouring tiles share.
+    iou_share: float = 0.35  # Weight of the refiner's predicted IoU in the head's score, which is a geometric mean.
+    seam_cells: float = 0.3  # A box this near to a seam between tiles is cut by it,
+    cut_weight: float = 0.7  # and keeps this share of its score.
+    same_box_iou: float = 0.5  # IoU from which the head and the exemplars have found the same object.
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     """A model's configuration. The `paper` method reads only the last section, and `fast` all the others."""
 

@@ -14,7 +14,8 @@ FORMAT, VERSION, OLDEST_VERSION = "popout-model", 3, 2
 MANIFEST_FILE, CONFIG_FILE = "manifest.json", "config.json"
 TOP_DOWN_FILE, BOTTOM_UP_FILE = "top_down.safetensors", "bottom_up.safetensors"
 REGIONS_FILE = "regions.safetensors"  # A model of format 2 has none, and uses the bundled model's.
-CLASSES_FILE = "classes.json"  # Only a model from `popout train` has it.
+# Only a model from `popout train` has these, and a concept file for each class.
+CLASSES_FILE, CLOSED_SET_FILE = "classes.json", "closed_set.safetensors"
 ORIGIN_FILE = "origin.txt"  # It holds NAME/VERSION, beside a model that came from the registry.
 BUNDLED, PAPER = PACKAGE / "bundled", PACKAGE / "papers/siva/without_corpus"
 # Format 2 had no config.json. Its models all ran with these values, and a `paper` model kept a few in paper.json.
@@ -98,6 +99,16 @@ class Manifest:
             return ModelConfig.from_dict(stored)
         except (ValueError, KeyError, TypeError) as error:
             raise ModelError(f"{folder / CONFIG_FILE} is not a whole configuration: {error!r}") from error
+
+
+def move_model(built: Path, out: Path) -> None:
+    """Move a sealed model from `built` into `out`, in place of any earlier one. Other files in `out` stay."""
+    earlier, files = out / MANIFEST_FILE, Manifest.read(built).files
+    stale = Manifest.parse(earlier.read_bytes(), out).files.keys() - files.keys() if earlier.exists() else set()
+    for name in (*files, MANIFEST_FILE):  # A mixture of old and new files would fail its hashes.
+        (built / name).replace(out / name)
+    for name in (*stale, ORIGIN_FILE):
+        (out / name).unlink(missing_ok=True)
 
 
 def version_name(folder: Path, manifest: Manifest) -> str:

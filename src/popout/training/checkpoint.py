@@ -12,13 +12,16 @@ from torch import nn
 
 from popout.io.tensors import save_tensors
 
-INTERVAL = 60  # The least seconds between two saves.
+INTERVAL = 60  # The least seconds between two saves, by default.
 
 
 class Checkpoint:
     """The state of a run, in one `file`. Training `module` must draw its random numbers from `random` alone."""
 
-    def __init__(self, file: Path, module: nn.Module, random: np.random.Generator) -> None:
+    def __init__(
+        self, file: Path, module: nn.Module, random: np.random.Generator, interval: float | None = None
+    ) -> None:
+        self._interval = INTERVAL if interval is None else interval
         self._file, self._module, self._random, self._saved = file, module, random, time.monotonic()
 
     def restore(self, optimiser: torch.optim.Optimizer) -> dict[str, Any] | None:
@@ -37,8 +40,8 @@ class Checkpoint:
         return header["progress"]
 
     def save(self, optimiser: torch.optim.Optimizer, progress: dict[str, Any], last: bool) -> None:
-        """Save the run if this is its `last` step, or if the previous save was INTERVAL seconds ago."""
-        if last or time.monotonic() - self._saved >= INTERVAL:
+        """Save the run if this is its `last` step, or if the previous save was `interval` seconds ago."""
+        if last or time.monotonic() - self._saved >= self._interval:
             state = {} if last else optimiser.state_dict()["state"]
             moments = [(number, name) for number, values in state.items() for name in values]
             tensors = self._module.state_dict() | {f"{number}/{name}": state[number][name] for number, name in moments}

@@ -33,12 +33,14 @@ def optimise(
     sgd: bool = False,
     checkpoint: Checkpoint | None = None,
     optimiser: torch.optim.Optimizer | None = None,
+    before_step: Callable[[int], None] = lambda step: None,
 ) -> Curves:
     """Minimise the sum of the scalars from `losses()`, and return each one's curve under "NAME/LOSS".
 
     The optimiser is AdamW, warming up to the learning `rate` and then following a cosine down. With `sgd`, it is SGD
     with momentum at a constant rate. `steps` is rounded up, and `decay` is the weight decay. Given a `checkpoint`, a
-    killed run resumes from it. Another `optimiser` may be given, and follows the same schedule.
+    killed run resumes from it. Another `optimiser` may be given, and follows the same schedule. `before_step` is
+    called with each step's number, from 1.
     """
     parameters, steps = list(parameters), math.ceil(steps)
     optimiser = optimiser or (
@@ -51,6 +53,7 @@ def optimise(
     for step in track(range(progress["step"] + 1, steps + 1), f"Training {name}"):
         for group in [] if sgd else optimiser.param_groups:
             group["lr"] = rate * min(1, 20 * step / steps) * (1 + math.cos(math.pi * (step - 1) / steps)) / 2
+        before_step(step)
         terms = losses()
         optimiser.zero_grad()
         torch.stack(list(terms.values())).sum().backward()

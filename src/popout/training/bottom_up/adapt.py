@@ -16,9 +16,11 @@ from popout.backbones.encoder import Encoder
 from popout.backbones.precision import choose_device
 from popout.config import ModelConfig
 from popout.errors import InputError, ModelError, OnError
+from popout.evaluation.leakage import TRAINING_IMAGES_FILE
+from popout.io.classes import class_files
 from popout.io.folders import keyed
 from popout.io.images import read_image
-from popout.io.manifest import BOTTOM_UP_FILE, MANIFEST_FILE, REGIONS_FILE, TOP_DOWN_FILE, Manifest
+from popout.io.manifest import BOTTOM_UP_FILE, REGIONS_FILE, TOP_DOWN_FILE, Manifest, move_model
 from popout.io.model_source import model_folder
 from popout.io.progress import track
 from popout.io.tensors import save_tensors
@@ -73,11 +75,10 @@ def build_model(half: Callable[[ModelConfig, Path], Indexed], folder: Path, base
     shutil.rmtree(built, ignore_errors=True)
     built.mkdir(parents=True)
     done = half(config, built)
-    for name in base.files.keys() & {TOP_DOWN_FILE, REGIONS_FILE}:
+    for name in base.files.keys() & {TOP_DOWN_FILE, REGIONS_FILE, TRAINING_IMAGES_FILE, *class_files(base)}:
         shutil.copyfile(folder / name, built / name)
     Manifest.seal(built, base.method, base.encoder, config)
-    for name in (*Manifest.read(built).files, MANIFEST_FILE):  # A mixture of old and new files would fail its hashes.
-        (built / name).replace(out / name)
+    move_model(built, out)
     return done
 
 

@@ -1,0 +1,79 @@
+"""The labelled images of one training run: checking them, and holding some out to judge the model by."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from popout.data.splits import NEAR, near_groups, thumbnail
+from popout.errors import InputError, OnError
+from popout.io.files import file_sha256
+from popout.io.images import read_image
+from popout.io.labels.entry import Entry, Instance
+from popout.io.progress import track
+
+HELD_OUT_SHARE, MAX_HELD_OUT = 0.2, 100  # The share of the images that is held out, and their largest number.
+MAX_HELD_OUT_BOXES = 0.5  # Training keeps at least this share of each class's boxes.
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledImage:
+    """An image that can be decoded, with its labels."""
+
+    path: Path
+    key: str  # The hash of the file's bytes.
+    size: tuple[int, int]
+    thumbnail: np.ndarray  # From `data.splits.thumbnail`.
+    instances: list[Instance]
+    complete: bool  # Whether all its objects have boxes, so that the rest of it is background.
+
+    @property
+    def counts(self) -> Counter[str]:
+        """The number of boxes of each class, without the difficult ones."""
+        return Counter(instance.label for instance in self.instances if not instance.difficult)
+
+
+def count_boxes(images: Sequence[LabelledImage]) -> Counter[str]:
+    """Return the number of boxes of each class in all the images, without the difficult ones."""
+    return Counter(label for image in images for label in image.counts.elements())
+
+
+def read_labelled(entries: Sequence[Entry], on_error: OnError) -> list[LabelledImage]:
+    """Open the labelled ones of `entries`, and return them in an order that their names don't affect.
+
+    An image that can't be read is passed to `on_error` and left out.
+    """
+    images = []
+    for entry in track([e for e in entries if e.instances or (e.instances is not None and e.complete)], "Reading"):
+        try:
+            raster = read_image(entry.image, draft=True)
+        except InputError as error:
+            on_error(error)
+            continue
+        key, small = file_sha256(entry.image), thumbnail(raster.preview)
+        images.append(LabelledImage(entry.image, key, raster.size, small, entry.instances or [], entry.complete))
+    return sorted(images, key=lambda image: image.key)
+
+
+def hold_out(images: Sequence[LabelledImage]) -> list[LabelledImage]:
+    """Choose about a fifth of the completely labelled images to judge by. Near-duplicates stay on one side if they can.
+
+    It returns none if no choice leaves training enough of every class.
+    """
+    complete, spare = [image for image in images if image.complete], count_boxes(images)
+    wanted = min(math.floor(HELD_OUT_SHARE * len(complete) + 0.5), MAX_HELD_OUT)
+    if not wanted:
+        return []
+    thumbnails, keys = np.array([image.thumbnail for image in complete]), [image.key for image in complete]
+    for near in NEAR:
+        chosen, allowed = [], Counter({name: int(MAX_HELD_OUT_BOXES * count) for name, count in spare.items()})
+        for members in sorted(near_groups(thumbnails, keys, near)):
+            group = [complete[i] for i in members]
+            if len(chosen) + len(group) <= wanted and (taken := count_boxes(group)) <= allowed:
+                chosen, allowed = chosen + group, allowed - taken
+        if 2 * len(chosen) >= wanted and count_boxes(chosen):
+            return chosen
+    return []
