@@ -289,7 +289,7 @@ class ClosedSetConfig:
     """How a model from `popout train` finds its own classes. It is stored with them, and not in `ModelConfig`."""
 
     cell_share: float  # Side of a cell at the greatest zoom, as a share of the image's side.
-    max_image_side: float  # In an image with a larger side than this, in pixels, objects may be no larger.
+    max_image_side: float  # Side of the largest training image, in pixels.
     head_share: float = 1  # Weight of the trained head in a box's score. The search from exemplars has the rest.
     logit_shift: float = 0  # Added to each score's logit, so that 0.5 is a good threshold.
     min_cell_pixels: float = 6.5  # Pixels across a cell, however small the objects are.

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TypeVar
@@ -13,10 +13,9 @@ import torch
 
 from popout.backbones.precision import choose_device
 from popout.errors import InputError, ModelError
-from popout.inference.batches import attempted, in_batches
+from popout.inference.batches import attempted, in_batches, or_raise
 from popout.inference.method import BatchedBottomUp, BatchedTopDown, BottomUpHalf, ClosedSetPart, Method, TopDownHalf
 from popout.inference.views import PatchScene
-from popout.io.classes import read_class_concepts, read_class_names
 from popout.io.exemplars import ExemplarLike, read_concept
 from popout.io.images import ImageLike, read_image
 from popout.io.limits import MAX_CLASSES
@@ -49,7 +48,6 @@ class Model:
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.folder, self.manifest, self.device = folder, Manifest.read(folder), device
         self.config = self.manifest.config(folder)
-        self.classes = read_class_names(folder, self.manifest)  # Those that `popout train` taught it, if any.
         with torch.random.fork_rng([]):  # Building layers draws random numbers, so leave the caller's stream alone.
             method = resolve_name(METHODS[self.manifest.method])
             self._method: Method[Scene] = method(folder, self.manifest, self.config, device)
@@ -57,10 +55,20 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.manifest.method}, {self.manifest.fingerprint[:12]}, on {self.device})"
 
-    @cached_property
+    @property
+    def classes(self) -> list[str]:
+        """The names of the classes that `popout train` taught the model. Any other model has none."""
+        return list(self.class_concepts)
+
+    @property
+    def top_down(self) -> TopDownHalf[Scene]:
+        """The half of the model that searches from exemplars, which training builds on."""
+        return self._top_down()
+
+    @property
     def class_concepts(self) -> dict[str, Concept]:
         """A concept of each of the model's own `classes`, by name, made of boxes that it was trained on."""
-        return read_class_concepts(self.folder, self.classes)
+        return {str(one.name): one for one in self._method.closed_set.concepts} if self._method.closed_set else {}
 
     def concept(
         self,
@@ -122,24 +130,20 @@ class Model:
         by its position in `concepts`, from "0". With no concepts, a trained model finds its own `classes`.
         """
         check_options(threshold)
-        if concepts is None:
-            found = self._closed_set().detect(self._scene(image), list(self.class_concepts.values()), threshold)
-            return replace(found, names=list(self.classes))
-        concepts, names = self._competing(concepts)
-        return replace(self._top_down().detect(self._scene(image), concepts, threshold), names=names)
+        chosen, names, half = self._competing(concepts)
+        if not isinstance(half, BatchedTopDown):
+            return replace(half.detect(self._scene(image), chosen, threshold), names=names)
+        return replace(or_raise(*half.start_detecting([self._scene(image)], chosen, threshold)()), names=names)
 
     def detect_many(
         self, images: Iterable[ImageLike | Scene], concepts: Iterable[Concept] | None = None, threshold: float = 0.5
     ) -> Iterator[Result | InputError]:
         """Yield what `detect` gives for each image, or the error that it caused, in order and as `find_many` does."""
         check_options(threshold)
-        if concepts is None:
-            self._closed_set()
-            return self._one_by_one(images, partial(self.detect, threshold=threshold))
-        chosen, names = self._competing(concepts)
-        if not isinstance(top_down := self._top_down(), BatchedTopDown):
+        chosen, names, half = self._competing(concepts)
+        if not isinstance(half, BatchedTopDown):
             return self._one_by_one(images, partial(self.detect, concepts=chosen, threshold=threshold))
-        outcomes = self._in_batches(images, lambda scenes: top_down.start_detecting(scenes, chosen, threshold))
+        outcomes = self._in_batches(images, lambda scenes: half.start_detecting(scenes, chosen, threshold))
         return (replace(found, names=list(names)) if isinstance(found, Result) else found for found in outcomes)
 
     def identify(self, image: ImageLike | Scene, concept: Concept) -> float:
@@ -204,18 +208,22 @@ class Model:
         """Encode the images in batches, and apply a `verb` that has no batched form to each."""
         return (attempted(verb, scene) if isinstance(scene, Scene) else scene for scene in self.encode_many(images))
 
-    def _competing(self, concepts: Iterable[Concept]) -> tuple[list[Concept], list[str]]:
-        """Check the concepts that `detect` was given, and return them with their names."""
-        listed: list[Concept] = [concepts] if isinstance(concepts, Concept | str) else list(concepts)
-        self._top_down(*listed)
-        if not 1 <= len(listed) <= MAX_CLASSES:
-            raise InputError(f"detect takes 1 to {MAX_CLASSES} concepts, not {len(listed)}")
-        return listed, [str(i) if concept.name is None else concept.name for i, concept in enumerate(listed)]
-
-    def _closed_set(self) -> ClosedSetPart[Scene]:
-        if not self._method.closed_set:
-            raise InputError("this model has no classes of its own; give concepts, or make one with popout train")
-        return self._method.closed_set
+    def _competing(
+        self, given: Iterable[Concept] | None
+    ) -> tuple[list[Concept], list[str], TopDownHalf[Scene] | ClosedSetPart[Scene]]:
+        """Check the concepts that `detect` was given, and return them with their names and what searches for them."""
+        closed_set = self._method.closed_set
+        if given is None:
+            if not closed_set:
+                raise InputError("this model has no classes of its own; give concepts, or make one with popout train")
+            given = closed_set.concepts
+        concepts = [given] if isinstance(given, Concept | str) else list(given)
+        top_down = self._top_down(*concepts)
+        if not 1 <= len(concepts) <= MAX_CLASSES:
+            raise InputError(f"detect takes 1 to {MAX_CLASSES} concepts, not {len(concepts)}")
+        names = [str(i) if concept.name is None else concept.name for i, concept in enumerate(concepts)]
+        trained = closed_set and any(concept in closed_set.concepts for concept in concepts)
+        return concepts, names, closed_set if closed_set and trained else top_down
 
     def _bottom_up(self) -> BottomUpHalf[Scene]:
         if not self._method.bottom_up:

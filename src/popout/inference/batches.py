@@ -43,6 +43,13 @@ def attempted(work: Callable[[Item], Outcome], item: Item) -> Outcome | InputErr
         return error
 
 
+def or_raise(outcome: Outcome | InputError) -> Outcome:
+    """Return the outcome for one item of a batch, or raise the error that the item caused."""
+    if isinstance(outcome, InputError):
+        raise outcome
+    return outcome
+
+
 def _scenes(images: Iterable[Item], read: Callable[[Item], Scene], most_ahead: int) -> Iterator[Scene | InputError]:
     if not most_ahead:
         yield from (attempted(read, image) for image in images)

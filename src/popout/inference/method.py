@@ -32,13 +32,6 @@ class TopDownHalf(Protocol[SceneInput]):
         """Return the probability that the object which fills the scene is of the concept's class."""
 
 
-class ClosedSetPart(Protocol[SceneInput]):
-    """The part of a trained model that finds its own classes."""
-
-    def detect(self, scene: SceneInput, concepts: Sequence[Concept], threshold: float) -> Result:
-        """Return one result, whose labels index `concepts`, which are those of the model's classes."""
-
-
 class BottomUpHalf(Protocol[SceneInput]):
     """The half of a model that needs no exemplars."""
 
@@ -58,6 +51,12 @@ class BatchedTopDown(Protocol[SceneInput]):
 
     def start_detecting(self, scenes: Sequence[SceneInput], concepts: Sequence[Concept], threshold: float) -> Finish:
         """Start `detect` on each scene. With one concept, that is `find`."""
+
+
+class ClosedSetPart(BatchedTopDown[SceneInput], Protocol):
+    """The part of a trained model that finds its own classes, beside any other concepts."""
+
+    concepts: list[Concept]  # One of each class, with its name.
 
 
 @runtime_checkable

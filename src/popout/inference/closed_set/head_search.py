@@ -18,28 +18,25 @@ from popout.inference.top_down.view_search import Views, ViewSearch
 from popout.inference.views import PatchScene, SceneView, View, prepare_views
 from popout.io.progress import track, watched
 from popout.modeling.closed_set import ClosedSetHead, Detections, cell_features
-from popout.modeling.matching import view_maps
 from popout.structures.boxes import Boxes, side
 from popout.structures.tensors import Download
 
 
-def zoom_for(size: tuple[int, int], config: ClosedSetConfig, model: ModelConfig) -> tuple[float, TilingConfig]:
-    """Return the side and the tiling with which `plan_levels` gives the head's tiles for an image of this `size`."""
-    tiling = replace(
+def head_tiling(config: ClosedSetConfig, model: ModelConfig) -> TilingConfig:
+    """Return the tiling with which `plan_levels` gives the head's tiles, given the side of a cell in pixels."""
+    return replace(
         model.tiling,
-        object_cells=1,  # The side is then that of a cell.
+        object_cells=1,
         small_share=model.encoder.scene_patches**-0.5 / config.min_zoom,
         min_cell_pixels=config.min_cell_pixels,
         level_ratio=config.level_ratio,
         overlap_cells=config.overlap_cells,
     )
-    return config.cell_share * min(side((0, 0, *size)), config.max_image_side), tiling
 
 
 def head_inputs(views: Views, searcher: Searcher) -> tuple[Tensor, Tensor, Tensor]:
     """Return the cells, the view maps and the pixels that `ClosedSetHead` reads of a batch of views."""
-    image = ViewSearch(views, searcher.heads, searcher.config).image
-    return cell_features(views.features), view_maps(image), views.pixels
+    return cell_features(views.features), ViewSearch(views, searcher.heads, searcher.config).maps, views.pixels
 
 
 class HeadSearch:
@@ -50,9 +47,17 @@ class HeadSearch:
         self._replay = GraphReplay(self._detect, self._device) if self._device.type == "cuda" else None
 
     def plan(self, scene: PatchScene) -> list[View]:
-        """Return the views of a scene that the head reads. Raises `TooLargeError` if they are too many."""
-        levels = plan_views(scene.raster, *zoom_for(scene.raster.size, self._config, self._searcher.config))
-        return [scene.whole, *(tile for level in levels for tile in level)]
+        """Return the views of a scene that the head reads. Raises `TooLargeError` if they are too many.
+
+        Objects are taken to keep their share of the image. In an image that is larger than any in training, small ones
+        may keep their size in pixels instead, as between a crop and its original, so the plan allows for both.
+        """
+        config, tiling = self._config, head_tiling(self._config, self._searcher.config)
+        sides = [side(scene.whole.window)]
+        if config.cell_share < tiling.small_share and sides[0] > config.min_zoom * config.max_image_side:
+            sides.append(config.max_image_side)
+        levels = (level for one in sides for level in plan_views(scene.raster, config.cell_share * one, tiling))
+        return list(dict.fromkeys([scene.whole, *(tile for level in levels for tile in level)]))
 
     @torch.inference_mode()
     def __call__(self, plans: Sequence[tuple[PatchScene, list[View]]]) -> list[Boxes]:

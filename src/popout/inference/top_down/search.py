@@ -11,6 +11,7 @@ import torch
 from popout.backbones.encoder import Encoder
 from popout.config import ModelConfig
 from popout.errors import InputError
+from popout.inference.batches import or_raise
 from popout.inference.outlines import Outliner, with_masks
 from popout.inference.top_down.detections import ViewDetections, merge_views
 from popout.inference.top_down.sought import CONCEPT_BATCH, Sought
@@ -37,7 +38,7 @@ class Searcher:
         self, heads: TopDown, region_heads: RegionHeads, outliner: Outliner, encoder: Encoder, config: ModelConfig
     ) -> None:
         self.heads, self.region_heads, self._outliner = heads, region_heads, outliner
-        self._encoder, self.config = encoder, config
+        self.encoder, self.config = encoder, config
         self._supports: WeakKeyDictionary[Concept, SupportFeatures] = WeakKeyDictionary()
         self._ranker = ViewRanker(heads, region_heads, config, encoder.device)
 
@@ -46,7 +47,7 @@ class Searcher:
         """Return a concept's support features, which are kept for as long as the concept lives."""
         if concept not in self._supports:
             association, count = self.heads.association, len(concept.like)
-            encoded = encode_exemplars(concept.like + concept.unlike, association, self._encoder)
+            encoded = encode_exemplars(concept.like + concept.unlike, association, self.encoder)
             self._supports[concept] = SupportFeatures.of(encoded[:count], encoded[count:], association)
         return self._supports[concept]
 
@@ -66,12 +67,12 @@ class Searcher:
             alone = [[self.prepare(concept)] for concept in concepts[start : start + CONCEPT_BATCH]]
             (wholes,) = self._ranker.start([(scene, scene.whole)], Sought.of(alone))()
             for supports, whole in zip(alone, wholes, strict=True):
-                results.append(_or_raise(*self._finish([scene], supports, [whole], threshold)))
+                results.append(or_raise(*self._finish([scene], supports, [whole], threshold)))
         return results
 
     def detect(self, scene: PatchScene, concepts: Sequence[Concept], threshold: float) -> Result:
         """Search for concepts that compete, so that each object gets one class."""
-        return _or_raise(*self.start_detecting([scene], concepts, threshold)())
+        return or_raise(*self.start_detecting([scene], concepts, threshold)())
 
     @torch.inference_mode()
     def start_detecting(
@@ -121,7 +122,7 @@ class Searcher:
 
         `found` starts with the whole view's detections. The caller adds each batch's before it asks for the next.
         """
-        tiling, image_side, step = self.config.tiling, side(scene.whole.window), TILE_BATCH[self._encoder.device.type]
+        tiling, image_side, step = self.config.tiling, side(scene.whole.window), TILE_BATCH[self.encoder.device.type]
         maps = found[0].maps
         assert maps
         sides = (expected_side(support.contexts, image_side, tiling) for support in supports)
@@ -154,9 +155,3 @@ class Searcher:
         found = Result(score, best.point, kept, scene.raster, render, segment=lambda _: outlined.masks(len(kept)))
         # The detector's map of the whole view shows nothing of objects that are small enough to need tiles.
         return with_masks(found, outlined, config.mask_share if len(views) == 1 else 1, config)
-
-
-def _or_raise(outcome: Result | InputError) -> Result:
-    if isinstance(outcome, InputError):
-        raise outcome
-    return outcome

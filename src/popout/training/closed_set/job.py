@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from filelock import FileLock, Timeout
 
-from popout.errors import InputError, ModelError, OnError, TooLargeError
+from popout.errors import InputError, ModelError, OnError
 from popout.evaluation.coco import rank
 from popout.evaluation.leakage import TRAINING_IMAGES_FILE, record_training_images
 from popout.evaluation.scores import score_classes
@@ -23,8 +23,8 @@ from popout.io.classes import class_files, write_classes
 from popout.io.labels.archive import unpacked
 from popout.io.labels.entry import Entry
 from popout.io.labels.folder import read_labels
-from popout.io.limits import MAX_CLASSES
 from popout.io.manifest import CLASSES_FILE, CLOSED_SET_FILE, CONFIG_FILE, MANIFEST_FILE, Manifest, move_model
+from popout.io.options import check_class_count
 from popout.io.tensors import save_tensors
 from popout.io.terminal import print_error
 from popout.model import Model, load
@@ -93,7 +93,7 @@ def train_on(
     which holds an unfinished run. By default it lies inside `out`.
     """
     _check_options(out, effort, seed)
-    if not isinstance(searcher := start.top_down, Searcher):
+    if start.manifest.method != "fast" or not isinstance(searcher := start.top_down, Searcher):
         raise ModelError(f"training can't start from {start!r}; start from fast, accurate or a model made from them")
     data, warnings = _training_set(entries, order, on_error)
     labels = [(i.key, i.instances, i.complete) for i in data.training + data.held_out]
@@ -142,10 +142,7 @@ def _check_options(out: Path, effort: float, seed: int) -> None:
 def _training_set(entries: Sequence[Entry], order: Sequence[str], on_error: OnError) -> tuple[TrainingSet, list[str]]:
     """Settle which images are trained on and which are held out. Also returns warnings about what was left out."""
     usable = [entry for entry in entries if entry.split in (None, "train")]
-    if (count := len({i.label for entry in usable for i in entry.instances or []})) > MAX_CLASSES:
-        raise TooLargeError(
-            f"the labels have {count:,} classes, and a model can have {MAX_CLASSES}; merge or drop some"
-        )
+    check_class_count(len({instance.label for entry in usable for instance in entry.instances or []}))
     images = read_labelled(usable, on_error)
     if not (counts := count_boxes(images)):
         raise InputError(

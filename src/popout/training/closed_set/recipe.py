@@ -25,10 +25,10 @@ from popout.training.loop import Curves
 # A set of up to SMALL_SET images gets VIEWS views. Beyond that they grow with its root, and by one for each image.
 SMALL_SET, VIEWS = 20, 200
 STEPS_PER_VIEW = 2.5
-RATE = 0.004
+RATE = 0.006
 COMPARED_SHARE = 0.15  # The search from exemplars may take this many views for each training view, to be compared.
 MAX_RETRAINED = 60  # With more training images than this, learning from the held-out ones too would add little.
-RETRAINING_SHARE, RETRAINING_RATE = 0.45, 0.003  # Of all the steps, and the learning rate then.
+RETRAINING_SHARE, RETRAINING_RATE = 0.45, 0.004  # Of all the steps, and the learning rate then.
 UNTESTED_HEAD_SHARE = 0.5  # Where no image can be held out.
 
 

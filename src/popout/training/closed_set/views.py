@@ -11,7 +11,7 @@ from PIL import Image, ImageEnhance
 from torch import Tensor
 
 from popout.config import ClosedSetConfig
-from popout.inference.closed_set.head_search import head_inputs, zoom_for
+from popout.inference.closed_set.head_search import head_inputs, head_tiling
 from popout.inference.top_down.search import Searcher
 from popout.inference.top_down.view_search import Views
 from popout.inference.views import PatchScene
@@ -27,7 +27,6 @@ from popout.training.regions.episodes import Truth
 
 # The zoom gives the median object this many cells across, and those at SMALL_QUANTILE that many.
 MEDIAN_CELLS, SMALL_CELLS, SMALL_QUANTILE = 2.5, 1.25, 0.15
-LARGER_IMAGES = 1.5  # Objects keep their share of images up to this many times the side of the largest labelled one.
 FINER_LEVEL_ODDS = 3  # Each level of tiles gets this many times as many views as the next coarser one.
 LOG_SCALES = (-0.3, 0.2)  # The range of a window's side, as a logarithm, against the tile that it imitates.
 LOG_ENHANCEMENT = 0.2  # Likewise the largest change in brightness, contrast and saturation.
@@ -57,7 +56,7 @@ def plan_zoom(images: Sequence[LabelledImage]) -> ClosedSetConfig:
     pairs = zip(images, sides, strict=True)
     shares = [side(i.xyxy) / whole for image, whole in pairs for i in image.instances if not i.difficult]
     median, small = np.quantile(shares, [0.5, SMALL_QUANTILE]).tolist()
-    return ClosedSetConfig(min(median / MEDIAN_CELLS, small / SMALL_CELLS), LARGER_IMAGES * max(sides))
+    return ClosedSetConfig(min(median / MEDIAN_CELLS, small / SMALL_CELLS), max(sides))
 
 
 def draws(images: Sequence[LabelledImage], count: int, random: np.random.Generator) -> list[Draw]:
@@ -119,8 +118,8 @@ class ViewMaker:
 
     def _window(self, image: LabelledImage, random: np.random.Generator) -> np.ndarray:
         """Return a window (4,) like one of the head's views. Most show an object, and favour those of rare classes."""
-        size, model = np.array(image.size), self._searcher.config
-        levels = plan_levels(*image.size, *zoom_for(image.size, self._config, model))
+        size, cell = np.array(image.size), self._config.cell_share * side((0, 0, *image.size))
+        levels = plan_levels(*image.size, cell, head_tiling(self._config, self._searcher.config))
         extents = [np.subtract(level[0][2:], level[0][:2]) for level in levels] + [size]
         odds = float(FINER_LEVEL_ODDS) ** -np.arange(len(extents))
         extent = (random.choice(extents, p=odds / odds.sum()) * np.exp(random.uniform(*LOG_SCALES))).clip(min=2)

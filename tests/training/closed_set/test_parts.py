@@ -1,0 +1,70 @@
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from popout.config import ClosedSetConfig
+from popout.inference.closed_set.blending import blend
+from popout.io.labels.entry import Instance
+from popout.structures.boxes import Boxes
+from popout.training.closed_set.images import LabelledImage, count_boxes, hold_out
+from popout.training.closed_set.selection import unlabelled_objects
+from popout.training.closed_set.views import _augmented, _cut, draws
+
+
+def labelled(number, labels="a", complete=True, look=None):
+    thumbnail = np.random.default_rng(number if look is None else look).normal(size=256)
+    instances = [Instance(label, (20 * i, 0, 20 * i + 10, 10)) for i, label in enumerate(labels)]
+    return LabelledImage(
+        Path(f"{number}.jpg"), f"{number:04}", (99, 99), thumbnail / np.linalg.norm(thumbnail), instances, complete
+    )
+
+
+@given(st.integers(0, 999), st.integers(-30, 20), st.integers(-30, 20))
+def test_boxes_follow_their_pixels_through_augmentation(seed, left, top):
+    image, window = Image.new("RGB", (120, 90)), np.array([left, top, left + 110, top + 80])
+    image.paste("red", (30, 25, 70, 40))
+    shares = (np.array([[30, 25, 70, 40]]) - np.tile(window[:2], 2)) / (110, 80, 110, 80)
+    picture, moved, turned = _augmented(_cut(image, window), shares, np.random.default_rng(seed))
+    red = np.asarray(picture, int) @ (1, -1, 0) > 60
+    assert Image.fromarray(red).getbbox() == pytest.approx(moved[0] * (picture.size * 2))
+    assert turned or (moved == shares).all()
+
+
+@given(st.lists(st.tuples(st.text("abc", max_size=4), st.booleans()), min_size=1, max_size=40))
+def test_holding_out_leaves_training_half_of_every_class(rows):
+    images = [labelled(i, *row) for i, row in enumerate(rows)]
+    held_out = hold_out(images)
+    assert all(image.complete for image in held_out) and len(held_out) <= 0.2 * len(images) + 0.5
+    assert all(2 * count <= count_boxes(images)[name] for name, count in count_boxes(held_out).items())
+
+
+def test_near_duplicates_are_held_out_together():
+    held_out = hold_out([labelled(i, look=i % 10) for i in range(20)])
+    assert [image.key for image in held_out] == ["0000", "0010", "0001", "0011"]
+
+
+def test_views_go_evenly_to_the_images_that_teach():
+    def shares(images):
+        return Counter(image.key for image, _ in draws(images, 120, np.random.default_rng(0)))
+
+    assert set(shares([labelled(i) for i in range(12)]).values()) == {10}
+    assert shares([labelled(0), *(labelled(i, "") for i in range(1, 30))])["0000"] == 60
+    assert shares([labelled(0), *(labelled(i, complete=False) for i in range(1, 30))])["0000"] == 60
+
+
+def test_a_blend_keeps_the_heads_box_and_the_scores_of_new_concepts():
+    trained = Boxes.of([(0, 0, 10, 10), (20, 0, 30, 10)], [0.9, 0.5], [0, 0])
+    searched = Boxes.of([(1, 0, 11, 10), (40, 0, 50, 10), (60, 0, 70, 10)], [0.6, 0.5, 0.7], [0, 0, 1])
+    boxes = blend(trained, searched, np.array([True, False]), ClosedSetConfig(1, 1, head_share=0.7), 0.4)
+    assert boxes.xyxy[:, 0].tolist() == [0, 60, 20, 40] and boxes.scores == pytest.approx([0.81, 0.7, 0.35, 0.15])
+
+
+def test_many_sure_boxes_on_nothing_suggest_missing_labels():
+    image, row = labelled(0, "aa"), [(20 * i, 0, 20 * i + 10, 10) for i in range(5)]
+    assert unlabelled_objects([Boxes.of(row, [0.5, 0.4, 0.5, 0.5, 0.5])], [image]) == {image: 3}
+    assert not unlabelled_objects([Boxes.of(row, [0.9, 0.8, 0.5, 0.5, 0.5])], [image])
