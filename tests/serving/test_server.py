@@ -24,6 +24,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from urllib3 import encode_multipart_formdata
 
 import popout
+from popout.config import ClosedSetConfig
 from popout.io.classes import write_classes
 from popout.io.limits import MAX_REQUEST_BYTES
 from popout.io.manifest import BUNDLED, ORIGIN_FILE, Manifest
@@ -355,7 +356,8 @@ def test_a_model_that_fails_leaves_the_old_one_serving(server, good, tmp_path):
 
 def test_a_swap_under_load_fails_no_request_and_leaves_nothing_behind(server, good, park, cat, tmp_path):
     trained, bundled = tmp_path / "model", Manifest.read(BUNDLED)
-    write_classes(shutil.copytree(BUNDLED, trained, ignore=shutil.ignore_patterns("manifest.json")), [cat])
+    shutil.copytree(BUNDLED, trained, ignore=shutil.ignore_patterns("manifest.json"))
+    write_classes(trained, [cat], ClosedSetConfig(1, 1, head_share=0))
     Manifest.seal(trained, "fast", bundled.encoder, bundled.config(BUNDLED))
     (trained / ORIGIN_FILE).write_text("other/2")
     version, client = f"other/2+{Manifest.read(trained).fingerprint[:12]}", popout.Client(server.url, server.key)

@@ -38,11 +38,11 @@ class BoxRefiner(nn.Module):
     def __init__(self, config: RankerConfig) -> None:
         super().__init__()
         self.context, width = config.context, config.refiner_width
-        self.stem = nn.Sequential(nn.Conv2d(3, 16, 4, 2, 1), nn.ReLU(), _convolution(16, width, stride=2))
+        self.stem = nn.Sequential(nn.Conv2d(3, 16, 4, 2, 1), nn.ReLU(), convolution(16, width, stride=2))
         self.embed_maps, self.embed_scalars = nn.Conv2d(MAP_CHANNELS, width, 1), nn.Linear(SCALARS, width)
         self.positions = nn.Parameter(0.3 * torch.randn(SAMPLES // 4, SAMPLES // 4, width))
-        self.fine, self.merge = _convolution(width, width), _convolution(width, width)
-        self.coarse = nn.Sequential(_convolution(width, 2 * width, stride=2), _convolution(2 * width, 2 * width))
+        self.fine, self.merge = convolution(width, width), convolution(width, width)
+        self.coarse = nn.Sequential(convolution(width, 2 * width, stride=2), convolution(2 * width, 2 * width))
         self.up = nn.Conv2d(2 * width, width, 1)
         self.overall = nn.Sequential(nn.Linear(2 * width * 9 + SCALARS, 2 * width), nn.ReLU())
         self.iou, self.to_edges = nn.Linear(2 * width, 1), nn.Linear(2 * width, 4 * width)
@@ -89,5 +89,6 @@ class BoxRefiner(nn.Module):
         return window[:, :2, None].lerp(window[:, 2:, None], steps).repeat(1, 2, 1)
 
 
-def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+    """Return a 3 x 3 convolution with batch normalisation and a ReLU."""
     return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU())

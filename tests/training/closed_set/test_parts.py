@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ from PIL import Image
 from popout.config import ClosedSetConfig
 from popout.inference.closed_set.blending import blend
 from popout.io.labels.entry import Instance
+from popout.io.labels.folder import read_labels
 from popout.structures.boxes import Boxes
-from popout.training.closed_set.images import LabelledImage, count_boxes, hold_out
+from popout.training.closed_set.images import LabelledImage, count_boxes, hold_out, read_labelled
+from popout.training.closed_set.orientation import Turns, harmless_turns
 from popout.training.closed_set.selection import unlabelled_objects
 from popout.training.closed_set.views import _augmented, _cut, draws
 
@@ -29,10 +32,16 @@ def test_boxes_follow_their_pixels_through_augmentation(seed, left, top):
     image, window = Image.new("RGB", (120, 90)), np.array([left, top, left + 110, top + 80])
     image.paste("red", (30, 25, 70, 40))
     shares = (np.array([[30, 25, 70, 40]]) - np.tile(window[:2], 2)) / (110, 80, 110, 80)
-    picture, moved, turned = _augmented(_cut(image, window), shares, np.random.default_rng(seed))
+    picture, moved = _augmented(_cut(image, window), shares, Turns(True, True), np.random.default_rng(seed))
     red = np.asarray(picture, int) @ (1, -1, 0) > 60
     assert Image.fromarray(red).getbbox() == pytest.approx(moved[0] * (picture.size * 2))
-    assert turned or (moved == shares).all()
+
+
+def test_images_are_not_turned_if_that_would_change_a_class(data):
+    entries = read_labels(data).entries
+    assert harmless_turns(read_labelled(entries, None)) == (False, False)
+    merged = [replace(entry, instances=[replace(one, label="arrow") for one in entry.instances]) for entry in entries]
+    assert harmless_turns(read_labelled(merged, None)) == (True, True)
 
 
 @given(st.lists(st.tuples(st.text("abc", max_size=4), st.booleans()), min_size=1, max_size=40))

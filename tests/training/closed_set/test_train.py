@@ -102,7 +102,7 @@ def test_a_killed_run_resumes_to_the_same_model_and_spares_the_earlier_one(data,
     assert Manifest.read(out) == Manifest.read(summary.out)
     resumed = popout.train(data, out, small, effort=0.03)
     assert Manifest.read(out) == Manifest.read(tmp_path / "straight") and (out / "notes.txt").read_text() == "mine"
-    assert len(calls) == 1 + sum(curve[-1][0] for name, curve in resumed.curves.items() if name.endswith("/classes"))
+    assert len(calls) == 1 + sum(curve[-1][0] for name, curve in resumed.curves.items() if name.endswith("/scores"))
 
 
 def test_the_segmenter_is_kept_only_beside_exemplars(data, small, tmp_path, monkeypatch):

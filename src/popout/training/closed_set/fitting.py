@@ -84,7 +84,8 @@ def fit(
     work: Path,
 ) -> Curves:
     """Train the head on the views of `draws`. A killed run resumes from the checkpoint called `name` in `work`."""
-    random, parameters = np.random.default_rng(seed), list(head.parameters())
+    random = np.random.default_rng(seed)
+    parameters = [one for part, one in head.named_parameters() if not part.startswith("crop_classifier")]
 
     def prepare(step: int) -> None:
         buffer.slide(draws, step / steps)
@@ -108,7 +109,7 @@ def fit(
 
 def _losses(head: ClosedSetHead, views: TrainingView) -> dict[str, Tensor]:
     with mixed_precision(views.cells.device):
-        proposals, class_logits = head(views.cells, views.maps.float(), views.turned)
+        proposals, class_logits = head(views.cells, views.maps.float())
     scores, proposed = proposer_losses(proposals, views.xyxy, views.weights, views.ignored).mean(1)
     classes = F.cross_entropy(class_logits.float().mT, views.labels, reduction="none", label_smoothing=0.02)
     losses = {"scores": 2 * scores, "proposed": proposed}

@@ -15,6 +15,7 @@ from popout.modeling.closed_set import ClosedSetHead
 from popout.store.cache import Store
 from popout.structures.boxes import Boxes
 from popout.structures.concept import Concept
+from popout.training.closed_set.crops import fit_crops, weigh_opinions
 from popout.training.closed_set.exemplars import class_concepts
 from popout.training.closed_set.fitting import ViewBuffer, describe_data, fit
 from popout.training.closed_set.images import LabelledImage
@@ -26,6 +27,8 @@ from popout.training.loop import Curves
 SMALL_SET, VIEWS = 20, 200
 STEPS_PER_VIEW = 2.5
 RATE = 0.006
+CROP_STEPS = 0.5  # Steps of the crop classifier for each step of the rest of the head.
+MAX_HELD_OUT_VIEWS = 100
 COMPARED_SHARE = 0.15  # The search from exemplars may take this many views for each training view, to be compared.
 MAX_RETRAINED = 60  # With more training images than this, learning from the held-out ones too would add little.
 RETRAINING_SHARE, RETRAINING_RATE = 0.45, 0.004  # Of all the steps, and the learning rate then.
@@ -72,12 +75,11 @@ def learn(
     views += math.ceil(effort * max(len(every), SMALL_SET))
     retrain = len(data.training) < len(every) and len(data.training) <= MAX_RETRAINED
     steps = math.ceil(STEPS_PER_VIEW * views)
-    later_steps, later_views = (
-        int(retrain * n) for n in (RETRAINING_SHARE * steps, views * len(data.held_out) / len(every))
-    )
+    later_steps = int(retrain * RETRAINING_SHARE * steps)
+    held_out_views = min(math.ceil(views * len(data.held_out) / len(every)), MAX_HELD_OUT_VIEWS)
 
-    random, buffer = np.random.default_rng(seed), ViewBuffer(ViewMaker(every, data.names, config, searcher, store))
-    first = draws(data.training, views - later_views, random)
+    random, maker = np.random.default_rng(seed), ViewMaker(every, data.names, config, searcher, store)
+    buffer, first = ViewBuffer(maker), draws(data.training, max(1, views - retrain * held_out_views), random)
     torch.manual_seed(seed)
     head = ClosedSetHead(searcher.config, len(data.names), searcher.region_heads)
     on_stage(f"Encoding views of {len(data.training):,} images")
@@ -89,14 +91,18 @@ def learn(
         return Learnt(concepts, replace(config, head_share=UNTESTED_HEAD_SHARE), head, curves=curves)
 
     on_stage(f"Scoring {len(data.held_out):,} held-out images")
-    choice = choose(
-        HeadSearch(head, config, searcher), searcher, concepts, data.held_out, config, COMPARED_SHARE * views
-    )
+    unseen = draws(data.held_out, held_out_views, random)
+    if head.crop_classifier:
+        curves |= fit_crops("crops", head, buffer.views, maker.turns, CROP_STEPS * steps, seed)
+        weigh_opinions(head, [view for _, view in maker.make(unseen)])
+    search = HeadSearch(head, config, searcher)
+    choice = choose(search, searcher, concepts, data.held_out, config, COMPARED_SHARE * views)
     if not choice.config.head_share:
         return Learnt(concepts, choice.config, None, choice.predictions, curves=curves)
     if later_steps:
         on_stage(f"Training on all {len(every):,} images for {later_steps:,} more steps")
-        later = first + draws(data.held_out, max(1, later_views), random)
-        buffer.slide(later, 0)
-        curves |= fit("head_on_all", head, buffer, later, later_steps, RETRAINING_RATE, seed + 1, store.folder)
+        buffer.slide(first + unseen, 0)
+        curves |= fit("head_on_all", head, buffer, first + unseen, later_steps, RETRAINING_RATE, seed + 1, store.folder)
+        if head.class_weights[1]:
+            curves |= fit_crops("crops_on_all", head, buffer.views, maker.turns, CROP_STEPS * steps, seed + 1)
     return Learnt(concepts, choice.config, head, choice.predictions, bool(later_steps), curves)

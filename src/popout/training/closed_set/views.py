@@ -23,6 +23,7 @@ from popout.structures.raster import BACKDROP, Raster
 from popout.structures.tiles import plan_levels
 from popout.training.box_losses import assign
 from popout.training.closed_set.images import LabelledImage, count_boxes
+from popout.training.closed_set.orientation import Turns, harmless_turns
 from popout.training.regions.episodes import Truth
 
 # The zoom gives the median object this many cells across, and those at SMALL_QUANTILE that many.
@@ -43,7 +44,6 @@ class TrainingView:
     cells: Tensor
     maps: Tensor
     pixels: Tensor
-    turned: Tensor  # (), whether it is mirrored or rotated.
     xyxy: Tensor  # (1, N, 4). This and the next two are as in `Assignment`.
     weights: Tensor
     ignored: Tensor
@@ -87,7 +87,7 @@ class ViewMaker:
     ) -> None:
         self._numbers, self._config, self._searcher = {name: i for i, name in enumerate(names)}, config, searcher
         self._counts, self._cache = count_boxes(images), TensorStore(store, TrainingView, searcher.encoder.device)
-        self._read = lru_cache(1)(read_image)
+        self._read, self.turns = lru_cache(1)(read_image), harmless_turns(images)
 
     def make(self, wanted: Sequence[Draw]) -> Iterator[tuple[Draw, TrainingView]]:
         """Yield each of the draws with its view, in an order that decodes each image once."""
@@ -105,7 +105,7 @@ class ViewMaker:
         random, encoder = np.random.default_rng(seed), self._searcher.encoder
         xyxy, window = np.reshape([i.xyxy for i in image.instances], (-1, 4)), self._window(image, random)
         shares = (xyxy - np.tile(window[:2], 2)) / np.tile(window[2:] - window[:2], 2)
-        picture, shares, turned = _augmented(_cut(self._read(image.path).rgb, window), shares, random)
+        picture, shares = _augmented(_cut(self._read(image.path).rgb, window), shares, self.turns, random)
         scene = PatchScene(Raster(picture, None, str(image.path)), encoder)
         cells, maps, pixels = (part[0] for part in head_inputs(Views.of([(scene, scene.whole)]), self._searcher))
         shape, numbers = maps.shape[1:], [self._numbers.get(instance.label, 0) for instance in image.instances]
@@ -113,7 +113,7 @@ class ViewMaker:
         truth = Truth(torch.from_numpy(shares * (shape[::-1] * 2)).float(), difficult.long() * 0, difficult)
         targets, weights, ignored, objects = assign(truth, 1, shape)
         labels, ignored = torch.tensor([*numbers, 0])[objects[0]], ignored if image.complete else weights == 0
-        parts = cells, maps.half(), pixels, torch.tensor(turned), targets, weights, ignored, labels
+        parts = cells, maps.half(), pixels, targets, weights, ignored, labels
         return TrainingView(*(part.to(encoder.device) for part in parts))
 
     def _window(self, image: LabelledImage, random: np.random.Generator) -> np.ndarray:
@@ -147,16 +147,16 @@ def _cut(image: Image.Image, window: np.ndarray) -> Image.Image:
 
 
 def _augmented(
-    picture: Image.Image, shares: np.ndarray, random: np.random.Generator
-) -> tuple[Image.Image, np.ndarray, bool]:
-    """Change a picture's light and orientation. Returns its boxes' `shares` (T, 4) too, and whether it was turned."""
+    picture: Image.Image, shares: np.ndarray, turns: Turns, random: np.random.Generator
+) -> tuple[Image.Image, np.ndarray]:
+    """Change a picture's light and orientation. Returns its boxes' `shares` (T, 4) too."""
     for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
         picture = enhancer(picture).enhance(np.exp(random.uniform(-LOG_ENHANCEMENT, LOG_ENHANCEMENT)))
     mirrored, quarters = random.random() < MIRRORED, random.integers(1, 4) if random.random() < ROTATED else 0
-    if mirrored:
+    if mirrored and turns.mirror:
         picture = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         shares = shares[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (1, 0, 1, 0)
-    for _ in range(quarters):
+    for _ in range(quarters * turns.rotate):
         picture = picture.transpose(Image.Transpose.ROTATE_90)
         shares = shares[:, [1, 2, 3, 0]] * (1, -1, 1, -1) + (0, 1, 0, 1)
-    return picture, shares, bool(mirrored or quarters)
+    return picture, shares
