@@ -65,8 +65,8 @@ def test_each_mistake_is_counted_once_and_explained():
     assert mistakes.confusion.tolist() == [[1, 1, 3], [0, 0, 0], [2, 1, 0]]
     assert [one.caption for one in worst(mistakes.misses, 9)] == [
         "taken for b, at 0.80",
-        "its box has an IoU of only 0.40",
-        "no box",
+        "a box nearby has an IoU of only 0.40",
+        "no box fits it",
         "its box scores only 0.30",
     ]
     assert [one.caption for one in worst(mistakes.false_boxes, 9)] == [

@@ -71,10 +71,10 @@ def _miss(image: int, missed: Instance, boxes: Boxes, names: Sequence[str], thre
     severity = (-float(boxes.scores[own & fits].max(initial=0)), float(area(true)))
     causes = (fits & kept, own & fits, own & kept & (overlaps >= NEAR))  # Another class, a low score, or a loose box.
     if not len(near := np.concatenate([np.flatnonzero(cause) for cause in causes])):
-        return Mistake(image, missed.label, true, None, "no box", severity)
+        return Mistake(image, missed.label, true, None, "no box fits it", severity)
     name, score, overlap = names[boxes.labels[near[0]]], boxes.scores[near[0]], overlaps[near[0]]
     if overlap < HIT:
-        caption = f"its box has an IoU of only {overlap:.2f}"
+        caption = f"a box nearby has an IoU of only {overlap:.2f}"
     elif name != missed.label:
         caption = f"taken for {name}, at {score:.2f}"
     else:
