@@ -194,7 +194,8 @@ stages:
       pipelines/stage.py, pipelines/start.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
       src/popout/store, src/popout/inference, src/popout/papers, src/popout/model.py, src/popout/data,
-      src/popout/evaluation, src/popout/training,
+      src/popout/evaluation/coco.py, src/popout/evaluation/leakage.py, src/popout/evaluation/metrics.py,
+      src/popout/evaluation/scores.py, src/popout/evaluation/summary.py, src/popout/training,
     ]
     outs: [data/trained]
 
@@ -256,7 +257,7 @@ stages:
     params: [method, start, evaluate]
     deps: [
       data/dataset.json, data/model, data/baseline.json, "${evaluate.benchmarks}", data/discovery, data/association,
-      data/background, data/regions, data/networks,
+      data/background, data/regions, data/trained, data/networks,
       pipelines/evaluate.py, pipelines/measuring.py, pipelines/settings.py, pipelines/stage.py,
       src/popout/config.py, src/popout/structures, src/popout/io, src/popout/backbones, src/popout/modeling,
       src/popout/store, src/popout/inference, src/popout/papers, src/popout/model.py, src/popout/data,

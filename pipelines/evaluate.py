@@ -28,9 +28,7 @@ def main(settings: Settings) -> None:
         for name, value in values.items()
     ]
     # DVC overwrites a field named `step` with the row's number.
-    points = [
-        {"curve": name, "update": x, "loss": y} for name, curve in loss_curves(settings).items() for x, y in curve
-    ]
+    points = [{"curve": name, "update": x, "loss": y} for name, curve in loss_curves().items() for x, y in curve]
     metrics |= {f"bundled_{split}": values for split, values in bundled.items()}
     print(comparison(metrics))
     with output("report") as out:

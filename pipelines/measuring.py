@@ -24,6 +24,7 @@ from popout.model import Model
 from popout.training.loop import Curves
 
 BASELINE = DATA / "baseline.json"
+TRAINING_FOLDERS = ("discovery", "association", "background", "regions", "trained", "networks")
 EVALUATION_FILE = "evaluation.json"  # In the report: what `popout evaluate --json` prints for the validation split.
 
 
@@ -77,8 +78,7 @@ def _detect(model: Model, drawn: Protocol) -> Predictions | None:
     return replace(predictions, names=list(dict.fromkeys([*predictions.names, *sets])))
 
 
-def loss_curves(settings: Settings) -> Curves:
-    """Return the loss curves of the method's training stages that ran."""
-    folders = ("networks",) if settings.method == "paper" else ("discovery", "association", "background", "regions")
-    files = (DATA / folder / CURVES for folder in folders)
+def loss_curves() -> Curves:
+    """Return the loss curves of the training stages that ran."""
+    files = (DATA / folder / CURVES for folder in TRAINING_FOLDERS)
     return {name: curve for file in files if file.exists() for name, curve in json.loads(file.read_bytes()).items()}

@@ -62,7 +62,7 @@ def main(settings: Settings) -> None:
         },
         counts=json.loads((METRICS / "data.json").read_bytes()),
         metrics=json.loads((METRICS / "model.json").read_bytes()),
-        curves=loss_curves(settings),
+        curves=loss_curves(),
     )
     outcome = Tracker().register(
         record,

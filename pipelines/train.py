@@ -1,14 +1,13 @@
 """Teach the model the data set's classes, as `popout train` does."""
 
 import json
-import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from pipelines.parts import exemplar_parts, seal
 from pipelines.settings import Settings
-from pipelines.stage import CACHE, DATASET
+from pipelines.stage import CACHE, CURVES, DATA, DATASET, write_json
 from pipelines.start import start_config
 from popout.config import ModelConfig
 from popout.data.dataset import Dataset
@@ -17,7 +16,7 @@ from popout.io.model_source import ACCURATE_CHANGES
 from popout.model import load
 from popout.training.closed_set.job import train_on
 
-WORK = CACHE / "train" / "model"  # DVC leaves this alone, so a killed run resumes.
+WORK = CACHE / "train"  # DVC leaves this alone, so a killed run resumes.
 
 
 def main(settings: Settings, out: Path) -> None:
@@ -29,8 +28,9 @@ def main(settings: Settings, out: Path) -> None:
         return
     with tempfile.TemporaryDirectory() as start:
         seal(exemplar_parts(settings), Path(start), "fast", _config(settings.train.model))
-        train_on(entries, WORK, load(start), effort=settings.train.effort, seed=settings.seed)
-    shutil.move(WORK, out / "model")
+        summary = train_on(entries, out / "model", load(start), settings.train.effort, seed=settings.seed, work=WORK)
+    print(replace(summary, out=DATA / "model"))  # That is where `assemble` puts it.
+    write_json(out / CURVES, summary.curves)
 
 
 def _config(model: str) -> ModelConfig:

@@ -14,12 +14,10 @@ import popout
 from popout import InputError
 from popout.cli import app
 from popout.data.sample import write_sample
-from popout.evaluation.leakage import record_training_images
 from popout.evaluation.selection import EXEMPLARS, INCOMPLETE, TRAINED, UNLABELLED, in_split, select
 from popout.io.images import read_image
 from popout.io.labels.entry import Entry
 from popout.io.labels.folder import read_labels
-from popout.io.manifest import MANIFEST_FILE, Manifest
 from popout.training.closed_set.job import train_on
 
 ODD = "<img src=x> & co"
@@ -38,9 +36,6 @@ def sample(tmp_path_factory):
 def trained(sample, model):
     entries, folder = in_split(read_labels(sample).entries, "train"), sample.with_name("trained")
     train_on(entries, folder, model, effort=0)
-    (folder / MANIFEST_FILE).unlink()
-    record_training_images([entry.image for entry in entries], folder)
-    Manifest.seal(folder, "fast", model.manifest.encoder, model.config)
     return popout.load(folder, "cpu")
 
 

@@ -29,7 +29,7 @@ def test_each_stage_depends_on_the_code_that_it_imports(name):
         ("cli", set()),
         ("annotation", set()),
         ("serving", {"package"}),
-        ("evaluation", {"train", "baseline", "evaluate", "register"}),
+        ("evaluation", {"baseline", "evaluate", "register"}),
         ("bundled", {"start", "search_index", "baseline", "evaluate"}),
     ],
 )

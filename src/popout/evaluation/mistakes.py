@@ -56,7 +56,7 @@ def find_mistakes(
         (claims,) = match(false.xyxy, *true_boxes(missed), HIT)  # These pairs differ in class.
         rows = np.array([names.index(one.label) for one in missed] + [-1])  # FALSE indexes the last.
         np.add.at(mistakes.confusion, (rows[claims], false.labels), 1)
-        np.add.at(mistakes.confusion, (np.delete(rows[:-1], claims[claims >= 0]), -1), 1)
+        np.add.at(mistakes.confusion[:, -1], np.delete(rows[:-1], claims[claims >= 0]), 1)
         mistakes.misses += [_miss(image, one, boxes, names, threshold) for one in missed]
         true = true_boxes(instances)[0]
         mistakes.false_boxes += [_false_box(image, false[i], instances, true, names) for i in range(len(false))]
