@@ -1,17 +1,27 @@
 """Fixtures for the tests of `annotate`: a small labelled data set, and a finished job on it."""
 
 import json
+import os
 import shutil
+import threading
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import uvicorn
 
 import popout
 from popout.annotation.corrections import Correction, corrections_to_bytes
 from popout.annotation.image_files import file_key
+from popout.annotation.live.app import listening, opened
+from popout.annotation.live.server import make_app
+from popout.annotation.live.workbench import Workbench
+from popout.annotation.workers import precision_on
 from popout.data.ingest import ingest_plain
 from popout.data.sample import write_sample
 from popout.io.images import read_image
+from tests.blocks import ColourModel, ColourPointer, write_images
 
 
 @pytest.fixture(scope="session")
@@ -79,3 +89,35 @@ def boxes():
         return {image["file_name"]: found[image["id"]] for image in coco["images"]}
 
     return read
+
+
+@pytest.fixture
+def colours(tmp_path, monkeypatch):
+    """The working folder, with four pictures of blocks in `in`. The model is a stand-in that goes by colour."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("popout.annotation.live.assistant.load", ColourModel)
+    monkeypatch.setattr("popout.annotation.workers.load", ColourModel)
+    monkeypatch.setattr("popout.annotation.predict.choose_precision", lambda _: precision_on("cpu"))
+    monkeypatch.setattr("popout.annotation.live.pointing.Pointer", ColourPointer)
+    return write_images(tmp_path / "in", 4)
+
+
+@pytest.fixture
+def label(colours):
+    """A context that serves the editor on `in` and `out`, and gives its address, session and workbench."""
+
+    @contextmanager
+    def serving(port=0):
+        with listening(port) as listener, opened(Path("in"), Path("out"), "fast") as session:
+            port, token, bench = listener.getsockname()[1], os.urandom(8).hex(), Workbench(session, "cpu")
+            server = uvicorn.Server(uvicorn.Config(make_app(bench, port, token), log_level="error", lifespan="off"))
+            (thread := threading.Thread(target=server.run, args=[[listener]])).start()
+            bench.start()
+            try:
+                yield SimpleNamespace(url=f"http://127.0.0.1:{port}/{token}/", port=port, session=session, bench=bench)
+            finally:
+                server.should_exit = True
+                thread.join()
+                bench.close()
+
+    return serving

@@ -107,7 +107,7 @@ def test_a_killed_or_starved_run_goes_on_and_ends_the_same(world, finished, boxe
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr("popout.annotation.job.write_page", full)
+        patch.setattr("popout.annotation.exporting.write_page", full)
         popout.annotate(world.images, out, device="cpu")
     assert (out / "annotations.json").read_bytes() == tried
     assert popout.annotate(world.images, out).encoded == 0 and boxes(out) == boxes(finished)
@@ -150,7 +150,9 @@ def test_corrections_are_kept_through_later_runs(job, world, boxes, tmp_path):
     job(review=tmp_path / "answers.json")
     summary, after = job(threshold=0.02), boxes(tmp_path / "out")
     assert after[first][0] == (label, *box, 1.0) and not [row for row in after[second] if row[:5] == (other, *wrong)]
-    assert len(read_corrections(tmp_path / "out/reviewed.json")) == 3 and not summary.faults
+    assert (
+        sum(not one.withdrawn for one in read_corrections(tmp_path / "out/reviewed.json")) == 3 and not summary.faults
+    )
 
 
 @pytest.mark.parametrize(

@@ -78,8 +78,8 @@ def test_a_new_folder_takes_accurate_and_a_drawn_box_gets_its_own_mask(review, b
 
 
 def test_only_exported_boxes_get_masks_and_only_once(monkeypatch):
-    traced, trace = [], predict._trace
-    monkeypatch.setattr(predict, "_trace", lambda *given: traced.extend(given[2]) or trace(*given))
+    traced, trace = [], predict.trace
+    monkeypatch.setattr(predict, "trace", lambda *given: traced.extend(given[2]) or trace(*given))
     first = annotate(model="fast", format="yolo", masks=True)
     assert len(traced) == first.boxes.total() and not Path("out/annotations.json").exists()
     more = annotate(threshold=0, masks=True)
@@ -103,7 +103,7 @@ def test_a_paper_model_gives_each_window_to_its_best_class():
     paper = mock.Mock(**{"manifest.method": "paper"})
     each = [Boxes.of([CAT, CUP], [0.9, 0.6]), Boxes.of([CUP, CAT], [0.8, 0.7])]
     paper.find_each.return_value = [mock.Mock(boxes=own) for own in each]
-    found = predict._search(paper, None, [])
+    found = predict._search_each(paper, None, [])
     assert found.labels.tolist() == [0, 1] and found.xyxy.tolist() == [list(CAT), list(CUP)]
 
 

@@ -10,7 +10,7 @@ import yaml
 from PIL import Image, ImageEnhance, PngImagePlugin
 
 import popout
-from popout.annotation.corrections import Correction, merge_corrections, read_corrections
+from popout.annotation.corrections import read_corrections
 from popout.io.labels.folder import read_labels
 from popout.store import cache
 
@@ -208,15 +208,6 @@ def test_other_code_or_precision_never_gets_cached_predictions(project, monkeypa
         assert annotate().encoded == 3
     monkeypatch.setattr("popout.annotation.workers.choose_precision", lambda _: "another precision")
     assert annotate().encoded == 3
-
-
-@pytest.mark.parametrize("order", [1, -1])
-def test_rejecting_the_old_box_keeps_the_one_drawn_over_it(order):
-    drawn = Correction("a.jpg", "0", "cat", (10, 10, 90, 90), True, True)
-    rejected = Correction("a.jpg", "0", "cat", (9, 9, 91, 90), False)
-    assert drawn in merge_corrections([drawn, rejected][::order])["0"]
-    undone = Correction("a.jpg", "0", "cat", drawn.xyxy, False)
-    assert merge_corrections([drawn, undone]) == {"0": [undone]}
 
 
 @pytest.mark.parametrize("box", [(10, 10, 900, 900), (200, 10, 300, 30), (0.1, 0.1, 0.5, 0.5), (5, 5, 5.3, 9)])

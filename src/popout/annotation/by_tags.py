@@ -77,7 +77,8 @@ class ByTags:
             each, labels=np.array(tags, object).repeat(len(found)), scores=1 / (1 + np.exp(-3 * values.ravel()))
         )
 
-    def choose(self, found: Predictions) -> Predictions:
-        """Return the best box for each tag. The tag says that the object is there, so it scores at least 0.5."""
+    def choose(self, found: Predictions, refuted: np.ndarray | None = None) -> Predictions:
+        """Return each tag's best box that is not `refuted` (N,). The object is there, so it scores at least 0.5."""
+        found = found if refuted is None else found[~refuted]
         best = found[[int(np.argmax((1 + found.scores) * (found.labels == tag))) for tag in sorted(set(found.labels))]]
         return replace(best, scores=(1 + best.scores) / 2)

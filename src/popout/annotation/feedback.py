@@ -1,14 +1,14 @@
-"""Learning from a review: new exemplars from what the search missed, and better scores from every yes and no."""
+"""What the user's boxes do: they become exemplars, and they take the place of suggestions."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from popout.annotation.corrections import Correction
 from popout.annotation.image_files import ImageFile
-from popout.annotation.predictions import OBJECT, Predictions, log_sides, unit
+from popout.annotation.naming import Naming
+from popout.annotation.predictions import Predictions
 from popout.errors import InputError, OnError
 from popout.io.exemplars import read_exemplar
 from popout.io.exports.export import Label
@@ -22,8 +22,7 @@ ENOUGH_EXEMPLARS = 4
 SAME_OBJECT = 0.5  # The IoU above which two boxes are on one object.
 # They are also on one object if this share of the smaller lies in the larger, and it has this share of its area.
 MIN_INSIDE, MIN_AREA_RATIO = 0.85, 0.4
-REJECTED_PLACE = 0.75  # A rejection covers boxes above this IoU. It is strict, since a box may only have fitted badly.
-MAX_CASES = 1000  # Each class's scores learn from at most this many of the latest corrections.
+REJECTED_PLACE = 0.75  # A rejection of version 1 covers boxes above this IoU, since a box may only have fitted badly.
 
 
 def with_exemplars(
@@ -36,8 +35,7 @@ def with_exemplars(
     grown = dict(concepts)
     for correction in sorted(corrections, key=lambda correction: not correction.new):
         old = grown.get(correction.label, Concept((), (), correction.label))
-        named = correction.label != OBJECT or OBJECT in concepts
-        if correction.yes and named and len(old.like) < (MAX_EXEMPLARS if correction.new else ENOUGH_EXEMPLARS):
+        if correction.yes and len(old.like) < (MAX_EXEMPLARS if correction.new else ENOUGH_EXEMPLARS):
             try:
                 exemplar = read_exemplar(read_image(images[correction.key].path), correction.xyxy)
             except InputError as error:
@@ -48,13 +46,23 @@ def with_exemplars(
     return dict(sorted(grown.items()))
 
 
-def verdicts(found: Predictions, corrections: Sequence[Correction]) -> np.ndarray:
-    """Match N candidates with M corrections. Return (N, M): 1 where one confirms, 0 where it refutes, else NaN."""
-    judged = np.reshape([correction.xyxy for correction in corrections], (-1, 4))
-    same = found.labels[:, None] == np.array([correction.label for correction in corrections], object)
-    yes = np.array([correction.yes for correction in corrections], bool)
-    covered = np.where(yes, _same_object(found.xyxy, judged), same & (iou(found.xyxy, judged) > REJECTED_PLACE))
-    return np.where(covered, same & yes, np.nan)
+def covered(found: Predictions, corrections: Sequence[Correction]) -> np.ndarray:
+    """Return (N, M) bool: whether each of N suggestions is settled by each of M corrections.
+
+    An edited suggestion settles itself alone, however much its neighbours overlap it. A box that the user drew, or one
+    from an earlier search, has no such partner, and so settles the suggestions on its object and at its `origin`.
+    `editor/edits.js` has the same rule.
+    """
+    xyxy = np.reshape([one.xyxy for one in corrections], (-1, 4))
+    origins = np.reshape([one.origin or (0, 0, 0, 0) for one in corrections], (-1, 4))
+    same_class = found.labels[:, None] == np.array([one.label for one in corrections], object)
+    rejected = same_class & (iou(found.xyxy, xyxy) > REJECTED_PLACE)
+    by_place = np.where([one.yes for one in corrections], _same_object(found.xyxy, xyxy), rejected)
+    by_place |= iou(found.xyxy, origins) > SAME_OBJECT
+    if found.ids is None:
+        return by_place
+    by_identity = found.ids[:, None] == np.array([one.id for one in corrections], object)
+    return np.where(by_identity.any(0), by_identity, by_place)
 
 
 def _same_object(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -64,59 +72,15 @@ def _same_object(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return nested | (iou(a, b) > SAME_OBJECT)
 
 
-def confirmed(size: tuple[int, int], corrections: Sequence[Correction]) -> list[Label]:
-    """Return the boxes that the user confirmed or drew on an image of this width and height."""
-    return [
-        Label(correction.label, tuple(np.minimum(correction.xyxy, size * 2).tolist()), 1.0, confirmed=True)
-        for correction in corrections
-        if correction.yes
+def final_labels(found: Predictions, corrections: Sequence[Correction], finished: bool, naming: Naming) -> list[Label]:
+    """Return what an export holds of an image: the confirmed boxes, and then the suggestions that stand, best first.
+
+    The labels of `found` and of the `corrections` are the classes' names.
+    """
+    labels = [
+        Label(one.label, tuple(np.minimum(one.xyxy, found.size * 2).tolist()), 1.0, confirmed=True, id=one.id)
+        for one in corrections
+        if one.yes
     ]
-
-
-@dataclass(frozen=True)
-class _BoxFeatures:
-    embeddings: np.ndarray  # (N, D), of unit length
-    sizes: np.ndarray  # (N,), the logarithm of a side
-
-    def kernel(self, other: "_BoxFeatures") -> np.ndarray:
-        """Return the (N, M) covariance of the errors in two sets of boxes' logits. Similar boxes err alike."""
-        alike = (self.embeddings @ other.embeddings.T).clip(0) ** 4
-        return 0.1 + 4 * alike + 0.5 * np.exp(-10 * (self.sizes[:, None] - other.sizes) ** 2)
-
-
-class ScoreAdjustment:
-    """A Gaussian process on the model's logits for each class: a correction moves the scores of similar boxes."""
-
-    def __init__(self, reviewed: Iterable[tuple[Predictions, Sequence[Correction]]], centre: np.ndarray) -> None:
-        self._centre, cases = centre, defaultdict(list)
-        for found, corrections in reviewed:
-            for column in verdicts(found, corrections).T:
-                for label in set(found.labels[judged := ~np.isnan(column)]):
-                    best = int(np.argmax((found.scores + 1) * (judged & (found.labels == label))))
-                    cases[label].append((found.descriptions[best], found.xyxy[best], found.scores[best], column[best]))
-        self._fitted = {
-            label: self._fit(*map(np.array, zip(*rows[-MAX_CASES:], strict=True))) for label, rows in cases.items()
-        }
-
-    def _features(self, descriptions: np.ndarray, xyxy: np.ndarray) -> _BoxFeatures:
-        return _BoxFeatures(unit(descriptions, self._centre), log_sides(xyxy))
-
-    def _fit(
-        self, descriptions: np.ndarray, xyxy: np.ndarray, scores: np.ndarray, right: np.ndarray
-    ) -> tuple[_BoxFeatures, np.ndarray]:
-        """Find the posterior's mode by damped Newton steps. Return the boxes and their (N,) weights."""
-        cases, scores, weights = self._features(descriptions, xyxy), scores.clip(0.01, 0.99), np.zeros(len(right))
-        kernel = cases.kernel(cases)
-        for _ in range(20):
-            chances = 1 / (1 + (1 / scores - 1) * np.exp(-kernel @ weights))
-            curvature = (chances * (1 - chances)).clip(0.1)
-            weights += np.linalg.solve(np.eye(len(right)) + curvature[:, None] * kernel, right - chances - weights)
-        return cases, weights
-
-    def __call__(self, found: Predictions) -> Predictions:
-        """Return the boxes with their adjusted scores."""
-        logits = np.zeros(len(found), np.float32)
-        for label in self._fitted.keys() & set(found.labels):
-            (cases, weights), ours = self._fitted[label], found.labels == label
-            logits[ours] = self._features(found.descriptions[ours], found.xyxy[ours]).kernel(cases) @ weights
-        return found.shifted(logits)
+    unsettled = [] if finished else found[~covered(found, corrections).any(1)].as_labels()
+    return labels + [label for label in unsettled if label.score >= naming.threshold(label.name)]

@@ -5,25 +5,31 @@ The `--out` folder keeps a copy of the exemplars and the tags, so that the job g
 
 import os
 import shutil
+import tempfile
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from popout.annotation.corrections import Correction
+from popout.annotation.corrections import Correction, as_json, follow, parse_edit
 from popout.annotation.image_files import file_key
 from popout.annotation.matching import ImageMatcher
 from popout.annotation.out_folder import OutFolder
 from popout.annotation.outputs import CONCEPTS, save_concepts
 from popout.errors import InputError, ModelError, OnError, PopoutError
+from popout.io.classes import read_class_names
 from popout.io.examples import Examples, read_examples
+from popout.io.exemplars import load_concepts
 from popout.io.labels.tags import read_tags
-from popout.io.manifest import Manifest
+from popout.io.manifest import ORIGIN_FILE, Manifest
 from popout.io.model_source import model_folder, portable_folder, portable_name
-from popout.model import Model
-from popout.structures.concept import SUFFIX
+from popout.structures.concept import SUFFIX, Concept
+
+if TYPE_CHECKING:  # The editor opens before PyTorch is imported.
+    from popout.model import Model
 
 PathLike = str | os.PathLike[str]
-EXAMPLES_COPY = "examples"  # In the work folder.
+EXAMPLES_COPY, LEARNT_MODEL = "examples", "learnt-model"  # In the work folder.
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,11 @@ class ChosenModel:
     source: str  # As a worker on another machine would name it.
     folder: Path
     manifest: Manifest
+
+    @property
+    def classes(self) -> list[str]:
+        """The model's own classes. Only a trained model has any."""
+        return read_class_names(self.folder, self.manifest)
 
 
 @dataclass
@@ -69,10 +80,10 @@ def follow_moves(out: OutFolder, folder: Path) -> None:
     state.folder, state.out = str(folder), str(out.path)
 
 
-def choose_model(out: OutFolder, named: Model | PathLike | None) -> ChosenModel:
+def choose_model(out: OutFolder, named: "Model | PathLike | None") -> ChosenModel:
     """Return the `named` model, or else the remembered one."""
-    if named is not None:
-        out.state.model = _portable(named)
+    if named is not None and (source := _portable(named)) != out.state.model:
+        out.state.model, out.state.learnt = source, {}
     source = out.state.model or "fast"
     try:
         return ChosenModel(source, folder := portable_folder(source), Manifest.read(folder))
@@ -82,11 +93,24 @@ def choose_model(out: OutFolder, named: Model | PathLike | None) -> ChosenModel:
         raise ModelError(f"{out.path} was labelled with a model that can't be read; give --model. {error}") from error
 
 
-def _portable(model: Model | PathLike) -> str:
+def learnt_model(out: OutFolder) -> ChosenModel | None:
+    """Return the model that `popout label` has trained from the job's present model and examples, if there is one."""
+    folder = out.work / LEARNT_MODEL
+    with suppress(PopoutError):  # It is only a cache.
+        return ChosenModel(str(folder), folder, Manifest.read(folder)) if out.state.learnt else None
+    return None
+
+
+def _portable(model: "Model | PathLike") -> str:
     """Return the model's name for a later run, or for a worker on another machine."""
     if isinstance(model, str) and model.startswith("models:/"):
         return model
-    return portable_name(model.folder if isinstance(model, Model) else model_folder(model))
+    if isinstance(model, str | os.PathLike):
+        return portable_name(model_folder(model))
+    origin = model.folder / ORIGIN_FILE
+    if origin.exists() and model.folder.is_relative_to(tempfile.gettempdir()):  # This download ends with the program.
+        return f"models:/{origin.read_text('utf-8')}"
+    return portable_name(model.folder)
 
 
 def read_supervision(
@@ -98,7 +122,7 @@ def read_supervision(
     """
     state, inputs = out.state, {kind: str(path.resolve()) for kind, path in named.items()}
     if inputs and inputs != state.inputs:
-        state.inputs, state.drawn, state.tags = inputs, [], []
+        state.inputs, state.drawn, state.tags, state.learnt = inputs, [], [], {}
         state.user_class_numbers = state.user_class_numbers or {}
     if not state.inputs:
         return Supervision()
@@ -130,8 +154,7 @@ def _read_tags(given: Supervision, out: OutFolder, matcher: ImageMatcher, on_err
 def _read_examples(
     given: Supervision, out: OutFolder, matcher: ImageMatcher, scratch: Path, on_error: OnError, named: bool
 ) -> None:
-    # A folder of version 1 has no copy, but its exported concepts hold the same exemplars.
-    copies = [folder for folder in (out.work / EXAMPLES_COPY, out.path / CONCEPTS) if any(folder.glob(f"*{SUFFIX}"))]
+    copies = _copies(out)
     if given.path and not given.from_copy:
         try:
             paths = [image.path for image in matcher.by_name.values()]
@@ -150,13 +173,29 @@ def _read_examples(
 
     keys = {path: file_key(path) for path in {box.image for box in given.examples.drawn}}
     boxes = [Correction("", keys[box.image], box.label, box.xyxy, True, True) for box in given.examples.drawn]
-    fresh = [moved for box in boxes for moved in box.follow(matcher)]
+    fresh = [moved for box in boxes for moved in follow(box.identified(), matcher)]
     drawn_on = {box.key for box in fresh}
-    earlier = [box for box in map(Correction.parse, out.state.drawn) if box.key not in drawn_on]
+    earlier = [box for box in given_boxes(out) if box.key not in drawn_on]
     earlier = [box for box in earlier if given.from_copy or box.image not in matcher.by_name]
-    carried = [moved for box in earlier for moved in box.follow(matcher) if moved.key not in drawn_on]
+    carried = [moved for box in earlier for moved in follow(box, matcher) if moved.key not in drawn_on]
     given.drawn, given.renamed = fresh + carried, [] if given.from_copy else carried
-    out.state.drawn = [asdict(box) for box in fresh + earlier]
+    out.state.drawn = [as_json(box) for box in fresh + earlier]
+
+
+def given_boxes(out: OutFolder) -> list[Correction]:
+    """Return the examples' boxes on the folder's own images, as the last run found them."""
+    return [box for box in map(parse_edit, out.state.drawn) if isinstance(box, Correction)]
+
+
+def kept_examples(out: OutFolder) -> dict[str, Concept]:
+    """Return the concepts of the job's examples, from its own copy of them."""
+    copies = _copies(out) if "examples" in out.state.inputs else []
+    return {one.name or stem: one for copy in copies[:1] for stem, one in load_concepts(copy).items()}
+
+
+def _copies(out: OutFolder) -> list[Path]:
+    # A folder of version 1 has no copy, but its exported concepts hold the same exemplars.
+    return [folder for folder in (out.work / EXAMPLES_COPY, out.path / CONCEPTS) if any(folder.glob(f"*{SUFFIX}"))]
 
 
 def keep_exemplars(out: OutFolder, examples: Examples) -> None:

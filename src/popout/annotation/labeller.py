@@ -1,18 +1,21 @@
 """Turning an image's cached predictions and the user's corrections into its labels. Nothing here runs the model."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from popout.annotation.by_tags import ByTags
 from popout.annotation.corrections import Correction
-from popout.annotation.feedback import ScoreAdjustment, confirmed, verdicts
+from popout.annotation.edits import Edits
+from popout.annotation.feedback import final_labels
+from popout.annotation.naming import Naming
 from popout.annotation.predictions import Predictions
+from popout.annotation.rescoring import Rescorer, Reviewed, refuted
 from popout.io.exports.export import Label
 
 TOP = 10  # The most discovered boxes in an image, as in `discover`.
+Sampled = Callable[[], Iterable[tuple[str, Predictions]]]  # Each call yields some images' keys and predictions again.
 
 
 class Strategy(Protocol):
@@ -21,8 +24,8 @@ class Strategy(Protocol):
     def candidates(self, key: str, found: Predictions) -> Predictions:
         """Return the candidate boxes of the image with this `key`, each with a class and a score."""
 
-    def choose(self, found: Predictions) -> Predictions:
-        """Return the final boxes, given the candidates that remain after applying the user's corrections."""
+    def choose(self, found: Predictions, refuted: np.ndarray) -> Predictions:
+        """Return the boxes to suggest, given (N,) which of the candidates the user has deleted or renamed."""
 
 
 @dataclass(frozen=True)
@@ -35,48 +38,56 @@ class ByModel:
         """Return the best of the model's boxes."""
         return found[: self.top]
 
-    def choose(self, found: Predictions) -> Predictions:
+    def choose(self, found: Predictions, refuted: np.ndarray) -> Predictions:
         """Return all candidates, since the model has given each object one class."""
         return found
 
 
 class Labeller:
-    """Labels one image at a time, with statistics of the folder and scores adjusted by the corrections."""
+    """Labels one image at a time, with statistics of the folder and with what the user's edits have taught."""
 
     def __init__(
         self,
         read: Callable[[str], Predictions],
+        keys: Collection[str],
         sample: list[str],
-        searched: bool,
-        tags: Mapping[str, list[str]],
-        rounds: int,
-        method: str,
-        corrections: Mapping[str, list[Correction]],
+        strategy: Callable[[Sampled, np.ndarray], Strategy],
+        edits: Edits,
+        naming: Naming,
     ) -> None:
-        """Fit to the images of `sample`. It, `tags` and `corrections` name images by the keys that `read` takes.
+        """Fit to the images of `sample`, and to the edits on those of `keys`. `read` takes an image's key.
 
-        `searched` says that the predictions come from exemplars, not from discovery.
+        `strategy` makes the strategy, given the sample and the (D,) mean of its boxes' descriptions.
         """
 
         def sampled() -> Iterator[tuple[str, Predictions]]:
             return ((key, read(key)) for key in sample)
 
         total, count = np.zeros(1), 0
-        for _, found in sampled() if tags or corrections else ():
+        for _, found in sampled():
             total, count = total + found.descriptions.sum(0), count + len(found)
-        centre, self._read, self.sample, self.corrections = total / max(count, 1), read, sample, corrections
-        self._strategy: Strategy = ByModel(None if searched else TOP)
-        if tags:
-            self._strategy = ByTags(tags, sampled, centre, rounds, method)
-        self._adjust = ScoreAdjustment(((self._candidates(key), some) for key, some in corrections.items()), centre)
+        centre, self._read, self.sample, self._edits, self.naming = total / max(count, 1), read, sample, edits, naming
+        self._strategy = strategy(sampled, centre)
+        edited = sorted((key for key in keys if edits.changed_at(key) or edits.on(key)), key=edits.changed_at)
+        # Tags say which classes an image has, so there a finished image teaches no other names and no background.
+        teaches_all = isinstance(self._strategy, ByModel)
+        reviewed = (
+            Reviewed(self._candidates(key), self._corrections(key), teaches_all and edits.is_finished(key))
+            for key in edited
+        )
+        self._rescorer = Rescorer(reviewed, map(self._candidates, sample), centre)
 
     def _candidates(self, key: str) -> Predictions:
-        return self._strategy.candidates(key, self._read(key))
+        return self._strategy.candidates(key, self._read(key)).identified().renamed(self.naming.name_of)
 
-    def __call__(self, key: str) -> tuple[tuple[int, int], list[Label]]:
-        """Return the image's width and height, and its labels at any score: confirmed ones first, then by score."""
-        found, corrections = self._adjust(self._candidates(key)), self.corrections.get(key, [])
-        reviewed = verdicts(found, corrections)
-        chosen = self._strategy.choose(found[~(reviewed == 0).any(1)])
-        unreviewed = chosen[np.isnan(verdicts(chosen, corrections)).all(1)]
-        return found.size, confirmed(found.size, corrections) + unreviewed.as_labels()
+    def _corrections(self, key: str) -> list[Correction]:
+        return self.naming.named(self._edits.on(key))
+
+    def suggestions(self, key: str) -> Predictions:
+        """Return an image's suggestions at any score, including those that the user has edited."""
+        found, corrections = self._rescorer(self._candidates(key)), self._corrections(key)
+        return self._strategy.choose(found, refuted(found, corrections)).rounded()
+
+    def labels(self, key: str, suggestions: Predictions) -> list[Label]:
+        """Return what an export holds of an image, given its `suggestions`."""
+        return final_labels(suggestions, self._corrections(key), self._edits.is_finished(key), self.naming)

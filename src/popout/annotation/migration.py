@@ -39,7 +39,7 @@ def state_from_outputs(out: Path, stored: dict[str, Any] | None) -> JobState:
         state.formats, state.masks = stored.get("formats", []), stored.get("masks", False)
         state.inputs, state.model = stored.get("asked", {}), stored.get("model")
         state.sample, state.finished = stored.get("sample", []), "sample" in stored
-    _recover_inputs(state, images, facts.get("applied", []))
+    _recover_inputs(state, images, [one for one in facts.get("applied", []) if "xyxy" in one])
     # Without the page, any file of a type that popout writes may be popout's.
     names = {*stems, *file_stems(facts["names"]), "train", "val", "trainval"} if facts else None
     paths = {image.name for image in images}
@@ -100,7 +100,9 @@ def _splits(out: Path, stems: dict[str, LabelledImage]) -> dict[str, str]:
 
 def _recover_inputs(state: JobState, images: list[LabelledImage], applied: list[dict[str, Any]]) -> None:
     """Fill in the tags or the examples' boxes from the page's labels, in case their own files are gone."""
-    corrected = {(one["key"], one["label"], *(round(v, 2) for v in one["xyxy"])): one["new"] for one in applied}
+    corrected = {
+        (one["key"], one["label"], *(round(v, 2) for v in one["xyxy"])): one.get("new", False) for one in applied
+    }
     for image in images:
         # Each label, and whether the user drew or named it on the page. None if no correction is about it.
         labels = [(label, corrected.get((image.key, label.name, *label.xyxy))) for label in image.labels]

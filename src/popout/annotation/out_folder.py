@@ -8,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from popout.annotation.journal import JOURNAL, REVIEWED
 from popout.annotation.migration import state_from_outputs
 from popout.annotation.publishing import Publisher
 from popout.annotation.state import VERSION, JobState
@@ -16,9 +17,9 @@ from popout.errors import InputError, OnError, PopoutError
 from popout.io.folders import ANNOTATE_WORK, THUMBNAILS
 from popout.structures.saving import write_atomically
 
-REVIEWED = "reviewed.json"
 # The state is stored twice. The spare lies outside the work folder, so it also outlives the deletion of that.
 STATE_FILES = (f"{ANNOTATE_WORK}/job.json", f"{ANNOTATE_WORK}.json")
+SUGGESTIONS = "suggestions"  # In the work folder. It holds what `popout label` has suggested.
 FILE_MANAGER_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
@@ -27,7 +28,7 @@ class OutFolder:
 
     def __init__(self, path: Path, on_error: OnError) -> None:
         self.path, self.work, self.thumbnails = path, path / ANNOTATE_WORK, Thumbnails(path / THUMBNAILS)
-        files = (path / name for name in (*STATE_FILES, REVIEWED))
+        files = (path / name for name in (*STATE_FILES, JOURNAL, REVIEWED))
         self._found = {file: file.read_bytes() if file.exists() else None for file in files}
         self.state = self._load(on_error)
 
@@ -58,11 +59,15 @@ class OutFolder:
 
     def restore(self) -> None:
         """Put back the stored state and corrections as this run found them."""
-        for file, content in self._found.items():
+        for file, content in self._found.items():  # The journal comes first, so that no edit is ever in neither file.
             if content is None:
                 file.unlink(missing_ok=True)
-            elif content != file.read_bytes():
+            elif not file.exists() or content != file.read_bytes():
                 write_atomically(file, content)
+
+    def keep_changes(self) -> None:
+        """Make `restore` do nothing from now on. What the user does in the editor is never taken back."""
+        self._found = {}
 
     def publisher(self, subfolder: str = "") -> Publisher:
         """Return the publisher of the outputs in this folder, or of those in a `subfolder`."""
@@ -86,13 +91,13 @@ def claimed(path: Path, on_error: OnError) -> Iterator[OutFolder]:
         raise InputError(f"{path} is a file; --out names a folder")
     existed, work = path.exists(), path / ANNOTATE_WORK
     new = not work.exists() and not (path / STATE_FILES[1]).exists()
-    if new and existed and {file.name for file in path.iterdir()} - {REVIEWED, *FILE_MANAGER_FILES}:
-        raise InputError(f"{path} holds files that `popout annotate` didn't write; give a new or empty folder")
+    if new and existed and {file.name for file in path.iterdir()} - {REVIEWED, JOURNAL, *FILE_MANAGER_FILES}:
+        raise InputError(f"{path} holds files that popout didn't write; give a new or empty folder")
     work.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(work / "lock", timeout=0).acquire()
     except Timeout:
-        raise InputError(f"another `popout annotate` is writing to {path}") from None
+        raise InputError(f"another `popout annotate` or `popout label` is writing to {path}") from None
     try:
         with lock:
             out = OutFolder(path.resolve(), on_error)

@@ -1,9 +1,9 @@
 """Running the model on a batch of images. This is the costly part of a job, and the same here and on a cluster."""
 
 import time
-from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from popout.annotation.image_files import ImageFile, file_key
 from popout.annotation.predictions import OBJECT, Predictions
 from popout.annotation.thumbnails import appearance_of, make_thumbnail
 from popout.backbones.precision import choose_precision
-from popout.errors import InputError, TooLargeError
+from popout.errors import InputError
 from popout.io.exports.export import Outline
 from popout.io.images import read_image
 from popout.io.labels.entry import Box
@@ -19,21 +19,24 @@ from popout.model import Model
 from popout.structures.boxes import Boxes, nms_groups
 from popout.structures.concept import Concept
 from popout.structures.raster import Raster
+from popout.structures.result import Result
 from popout.structures.scene import Scene
 
 MIN_SCORE = 0.01  # A search keeps boxes down to this score, so that any threshold can be applied later.
 PROPOSALS = 30  # The number of boxes that `discover` gives for an image.
 SAME_WINDOW = 0.75  # The IoU above which two classes of a `paper` model claim one object.
+BATCH_PIXELS = 100_000_000  # Images are searched together until they have this many pixels.
 
 
 @dataclass(frozen=True)
 class PredictionTask:
-    """What to predict on each image. With no concepts, the model discovers."""
+    """What to predict on each image. With neither concepts nor `own_classes`, the model discovers."""
 
     source: str  # The model, as another machine would load it.
     device: str
     fingerprint: str  # Of the model's weights.
     concepts: tuple[Concept, ...]
+    own_classes: bool = False  # Whether a trained model's classes are sought too.
 
 
 @dataclass(frozen=True)
@@ -67,30 +70,21 @@ Outcome = tuple[ImageFile, Predicted | Traced | InputError]
 def predict_batch(model: Model, task: PredictionTask, requests: Sequence[Request]) -> list[Outcome]:
     """Return each request's image with what it asked for, or with the error that it caused."""
     outcomes: list[Outcome] = []
-    searched: deque[ImageFile] = deque()
+    waiting: dict[ImageFile, Raster] = {}
     start = time.perf_counter()
-
-    def to_search() -> Iterator[Raster]:
-        for request in requests:
-            try:
-                raster = _read(request.image, model.manifest.drafts)
-            except (InputError, OSError) as error:
-                outcomes.append((request.image, InputError(str(error))))
-                continue
-            if request.boxes:
-                outcomes.append((request.image, _trace(model, raster, request.boxes)))
-            else:
-                searched.append(request.image)
-                yield raster
-
-    for scene in model.encode_many(to_search()):
-        assert isinstance(scene, Scene)
-        image = searched.popleft()
+    for number, request in enumerate(requests, 1):
         try:
-            outcomes.append((image, _predict(model, task, scene, start)))
-        except TooLargeError as error:
-            outcomes.append((image, InputError(str(error))))
-        start = time.perf_counter()
+            raster = _read(request.image, model.manifest.drafts)
+        except (InputError, OSError) as error:
+            outcomes.append((request.image, InputError(str(error))))
+        else:
+            if request.boxes:
+                outcomes.append((request.image, trace(model, raster, request.boxes)))
+            else:
+                waiting[request.image] = raster
+        if waiting and (number == len(requests) or sum(prod(one.size) for one in waiting.values()) >= BATCH_PIXELS):
+            outcomes += zip(waiting, _predict(model, task, list(waiting.values()), start), strict=True)
+            waiting, start = {}, time.perf_counter()
     return outcomes
 
 
@@ -101,25 +95,52 @@ def _read(image: ImageFile, draft: bool) -> Raster:
     return raster
 
 
-def _predict(model: Model, task: PredictionTask, scene: Scene, start: float) -> Predicted:
-    boxes = _search(model, scene, task.concepts) if task.concepts else model.discover(scene, PROPOSALS, 0).boxes
-    labels = np.array([concept.name for concept in task.concepts] or [OBJECT], object)[boxes.labels]
-    described, thumbnail = model.describe(scene, boxes.xyxy), make_thumbnail(scene.raster.preview)
-    seconds, appearance = time.perf_counter() - start, appearance_of(thumbnail)
-    found = Predictions(scene.raster.size, seconds, labels, boxes.xyxy, boxes.scores, described, appearance)
-    return Predicted(found.to_bytes(), thumbnail, str(choose_precision(model.device)))
+def _predict(
+    model: Model, task: PredictionTask, rasters: list[Raster], start: float
+) -> Iterator[Predicted | InputError]:
+    scenes = [scene for scene in model.encode_many(rasters) if isinstance(scene, Scene)]  # They are decoded already.
+    outcomes = list(predict_scenes(model, scenes, task.concepts, task.own_classes))
+    seconds = (time.perf_counter() - start) / len(rasters)
+    for raster, found in zip(rasters, outcomes, strict=True):
+        if isinstance(found, InputError):
+            yield InputError(str(found))
+            continue
+        thumbnail = make_thumbnail(raster.preview)
+        found = replace(found, seconds=seconds, appearance=appearance_of(thumbnail))
+        yield Predicted(found.to_bytes(), thumbnail, str(choose_precision(model.device)))
 
 
-def _search(model: Model, scene: Scene, concepts: Sequence[Concept]) -> Boxes:
-    """Return one box for each object, labelled with the index of its concept."""
-    if model.manifest.method != "paper":
-        return model.detect(scene, concepts, MIN_SCORE).boxes
+def predict_scenes(
+    model: Model, scenes: Sequence[Scene], concepts: Sequence[Concept], own_classes: bool
+) -> Iterator[Predictions | InputError]:
+    """Search scenes for the `concepts` and, if asked, for the model's own classes. With neither, discover."""
+    sought = [*(model.class_concepts.values() if own_classes else ()), *concepts]
+    names = np.array([concept.name for concept in sought] or [OBJECT], object)
+    results: Iterable[Result | Boxes | InputError]
+    if not sought:
+        results = model.discover_many(scenes, PROPOSALS, 0)
+    elif model.manifest.method == "paper":
+        results = (_search_each(model, scene, sought) for scene in scenes)
+    else:
+        results = model.detect_many(scenes, sought if concepts else None, MIN_SCORE)
+    for scene, result in zip(scenes, results, strict=True):
+        if isinstance(result, InputError):
+            yield result
+            continue
+        boxes = result if isinstance(result, Boxes) else result.boxes
+        described = model.describe(scene, boxes.xyxy)
+        yield Predictions(scene.raster.size, 0, names[boxes.labels], boxes.xyxy, boxes.scores, described)
+
+
+def _search_each(model: Model, scene: Scene, concepts: Sequence[Concept]) -> Boxes:
+    """Search for each concept alone, and return one box for each object, labelled with the index of its best one."""
     each = [found.boxes for found in model.find_each(scene, concepts, MIN_SCORE)]
     boxes = Boxes.join([Boxes.of(own.xyxy, own.scores, [label] * len(own)) for label, own in enumerate(each)])
     return boxes[[group[0] for group in nms_groups([boxes], SAME_WINDOW, 0)]]
 
 
-def _trace(model: Model, raster: Raster, boxes: Sequence[Box]) -> Traced:
+def trace(model: Model, raster: Raster, boxes: Sequence[Box]) -> Traced:
+    """Outline the objects in some boxes of an image."""
     start = time.perf_counter()
     masks = model.segment(raster, np.array(boxes, np.float32))
     outlines = {box: [part.round(2).ravel().tolist() for part in masks.polygons(i)] for i, box in enumerate(boxes)}

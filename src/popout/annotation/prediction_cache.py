@@ -24,6 +24,7 @@ class PredictionCache:
     def __init__(self, work: Path, thumbnails: Thumbnails, task: PredictionTask, precisions: Iterable[str]) -> None:
         self._root, self._thumbnails, self._task = work / "predictions", thumbnails, task
         self._concepts = [hashlib.sha256(concept.to_bytes()).hexdigest() for concept in task.concepts]
+        self._concepts += ["own classes"] * task.own_classes
         self._stores: dict[str, Store] = {}
         self._entries: dict[str, tuple[Store, str] | None] = {}  # Each image's store and appearance, once checked.
         for precision in precisions:

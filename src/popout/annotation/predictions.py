@@ -1,6 +1,8 @@
 """The model's predictions for one image. Labels for any threshold and format are worked out from them."""
 
+import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,6 +25,7 @@ class Predictions:
     scores: np.ndarray  # (N,), from 0 to 1
     descriptions: np.ndarray  # (N, D), from `Model.describe`
     appearance: str = ""  # The hash of the image's thumbnail.
+    ids: np.ndarray | None = None  # (N,) identities, from `identified`.
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -30,17 +33,34 @@ class Predictions:
     def __getitem__(self, index: np.ndarray | slice | list[int]) -> "Predictions":
         kept = np.arange(len(self))[index]
         arrays = {name: getattr(self, name)[kept] for name in ("labels", "xyxy", "scores", "descriptions")}
-        return replace(self, **arrays)
+        return replace(self, ids=None if self.ids is None else self.ids[kept], **arrays)
+
+    def identified(self) -> "Predictions":
+        """Return a copy in which each box has an identity. A box keeps that when it is rescored, moved or renamed."""
+        contents = (repr((label, box)) for label, box in zip(self.labels, self.xyxy.tolist(), strict=True))
+        return replace(self, ids=np.array([hashlib.sha256(c.encode()).hexdigest()[:12] for c in contents], object))
+
+    def renamed(self, name_of: Callable[[str], str | None]) -> "Predictions":
+        """Return a copy with each label changed by `name_of`, and without the boxes for which that gives None."""
+        names = np.array([name_of(label) for label in self.labels], object)
+        return replace(self, labels=names)[names.astype(bool)]
 
     def shifted(self, logits: np.ndarray) -> "Predictions":
         """Return a copy in which the (N,) `logits` are added to the logits of the scores."""
         odds = np.exp(logits.clip(-30, 30))
         return replace(self, scores=self.scores * odds / (1 + self.scores * (odds - 1)))
 
+    def rounded(self) -> "Predictions":
+        """Return a copy with the digits that the editor gets, so that it and an export decide every box alike."""
+        xyxy = self.xyxy.astype(float).round(2)
+        rounded = replace(self, xyxy=xyxy, scores=self.scores.astype(float).round(4))
+        return rounded[(xyxy[:, 2:] > xyxy[:, :2]).all(1)]
+
     def as_labels(self) -> list[Label]:
         """Return the boxes as labels to export, best first."""
+        ids = [""] * len(self) if self.ids is None else self.ids
         return [
-            Label(self.labels[i], tuple(self.xyxy[i].tolist()), float(self.scores[i]))
+            Label(self.labels[i], tuple(self.xyxy[i].tolist()), float(self.scores[i]), id=ids[i])
             for i in np.argsort(-self.scores, kind="stable").tolist()
         ]
 

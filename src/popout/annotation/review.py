@@ -1,60 +1,103 @@
-"""The review page: one HTML file with its data inside, which works from disk."""
+"""The editor as one HTML file with its code and data inside. As `review.html`, it works from disk."""
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from popout.annotation.corrections import Correction
+from popout.annotation.corrections import as_json
+from popout.annotation.edits import Edits
+from popout.annotation.naming import Naming
 from popout.io.exports.export import Label, LabelledImage
 
 PAGE = "review.html"
-MIN_SCORE = 0.1  # The page asks about boxes down to this score, whatever the threshold.
+EDITOR = Path(__file__).with_name("editor")
+MIN_SCORE = 0.05  # The page has suggestions down to this score, or to a class's threshold if that is lower.
 DATA_START = '<script id="data" type="application/json">'
 
 
-def write_page(
-    folder: Path,
-    home: Path,
-    thumbnails: Path,
-    images: Iterable[LabelledImage],
-    names: list[str],
-    threshold: float,
-    applied: Sequence[Correction],
-) -> None:
-    """Write the page in `folder`, with links that work once it lies in `home`.
+@dataclass(frozen=True)
+class PageImage:
+    """An image with its exported labels, and what the editor needs beside them."""
 
-    `images` have their labels at any score. The browser forgets the corrections that are listed as `applied`.
-    """
-    parts = {name: Path(__file__).with_name(f"review.{name}").read_text("utf-8") for name in ("html", "css", "js")}
-    before, after = parts["html"].replace("/*css*/", parts["css"]).replace("/*js*/", parts["js"]).split("/*data*/")
-    numbers = {name: number for number, name in enumerate(names)}
-    facts = {"names": names, "threshold": threshold, "thumbnails": _url(thumbnails, home)}
+    image: LabelledImage
+    suggestions: list[Label]
+    oddness: Mapping[str, float]  # By the boxes' identities.
+
+
+def page_parts(facts: Mapping[str, Any], rows: Iterable[list[Any]]) -> Iterator[str]:
+    """Yield the text of the editor's page in pieces. `editor/types.d.ts` describes the `facts` and the images' rows."""
+    # Browsers load no module from a file's neighbours, so an import map gives each one as a `data:` address.
+    modules = {}
+    for file in sorted(EDITOR.glob("*.js")):
+        source = re.sub(r'(?<=from ")\./', "popout/", file.read_text("utf-8"))
+        modules[f"popout/{file.name}"] = (
+            f"data:text/javascript;charset=utf-8;base64,{b64encode(source.encode()).decode()}"
+        )
+    html, css = ((EDITOR / name).read_text("utf-8") for name in ("page.html", "page.css"))
+    before, after = html.replace("/*css*/", css).replace('"modules"', json.dumps(modules)).split('"page data"')
+    yield f'{before}{{"facts": {_as_text(facts)}, "images": ['
+    yield from ("," * bool(number) + _as_text(row) for number, row in enumerate(rows))
+    yield f"]}}{after}"
+
+
+def page_facts(edits: Edits, naming: Naming, identity: str) -> dict[str, Any]:
+    """Return the facts that the page needs with and without a server."""
+    return {
+        "identity": identity,
+        "classes": naming.given,
+        "names": naming.names,
+        "threshold": naming.default_threshold,
+        "applied": [as_json(edit) for edit in edits if edit.at],
+        "given": [as_json(edit) for edit in edits if not edit.at],
+    }
+
+
+def box_row(box: Label, label: str, oddness: float | None = None) -> list[Any]:
+    """Return a box as the page reads it. Its class goes by its `label`, which no later renaming changes."""
+    return [*(round(value, 2) for value in box.xyxy), round(box.score, 4), label, box.confirmed, box.id, oddness]
+
+
+def write_page(
+    folder: Path, home: Path, thumbnails: Path, images: Iterable[PageImage], edits: Edits, naming: Naming, identity: str
+) -> None:
+    """Write `review.html` in `folder`, with links that work once it lies in `home`. `identity` is the job's."""
+
+    def row(one: PageImage) -> list[Any]:
+        image, edited = one.image, edits.boxes.get(one.image.key, {})
+        lowest = lambda label: 0 if label.id in edited else min(MIN_SCORE, naming.threshold(label.name))  # noqa: E731
+        labels = [label for label in image.labels if label.confirmed]
+        labels += [label for label in one.suggestions if label.score >= lowest(label)]
+        boxes = [box_row(label, naming.label_of(label.name), one.oddness.get(label.id)) for label in labels]
+        return [image.name, image.key, _url(image.path, home), *image.size, boxes]
+
+    facts = page_facts(edits, naming, identity) | {"thumbnails": _url(thumbnails, home)}
     with (folder / PAGE).open("w", encoding="utf-8") as page:
-        page.write(f'{before}{{"facts": {_as_text(facts | {"applied": [*map(vars, applied)]})}, "images": [')
-        for number, image in enumerate(images):
-            boxes = [
-                [*(round(v, 2) for v in label.xyxy), round(label.score, 4), numbers[label.name], label.confirmed]
-                for label in image.above(min(threshold, MIN_SCORE)).labels
-            ]
-            row = [image.name, image.key, _url(image.path, home), *image.size, boxes]
-            page.write("," * bool(number) + _as_text(row))
-        page.write(f"]}}{after}")
+        page.writelines(page_parts(facts, map(row, images)))
 
 
 def read_page(folder: Path) -> tuple[dict[str, Any], list[LabelledImage]]:
-    """Return the settings and the images that `write_page` wrote. Both are empty if the page is missing or damaged."""
+    """Return the facts and the images that `write_page` wrote. Both are empty if the page is missing or damaged."""
     try:
         data, _ = json.JSONDecoder().raw_decode((folder / PAGE).read_text("utf-8").partition(DATA_START)[2])
         facts, images = data["facts"], []
         for name, key, _, width, height, boxes in data["images"]:
-            labels = [Label(facts["names"][n], tuple(box), score, None, sure) for *box, score, n, sure in boxes]
+            labels = [_label(box, facts["names"]) for box in boxes]
             images.append(LabelledImage(Path(name), name, key, (width, height), labels))
     except (OSError, ValueError, LookupError, TypeError):
         return {}, []
     return facts, images
+
+
+def _label(row: list[Any], names: list[str]) -> Label:
+    """Read a box. The page of release 0.2.0 gives its class as an index into `names`, and gives it no identity."""
+    x0, y0, x1, y1, score, label, confirmed, *rest = row
+    return Label(label if rest else names[label], (x0, y0, x1, y1), score, None, confirmed, *rest[:1])
 
 
 def _url(path: Path, home: Path) -> str:

@@ -20,7 +20,7 @@ class Estimate:
 
 @dataclass
 class Summary:
-    """What a run of `annotate` did. It prints as a table."""
+    """What a run of `annotate`, or an export from the editor, did. It prints as a table."""
 
     out: Path  # The folder that holds the labels and the review page.
     source: Path | None = None  # The examples or tags.

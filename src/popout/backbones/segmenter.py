@@ -1,4 +1,4 @@
-"""SAM 2.1 tiny, from the `transformers` library: it encodes a view once, and then turns boxes on it into masks."""
+"""SAM 2.1 tiny, from the `transformers` library: it encodes a view once, and then turns prompts on it into masks."""
 
 from collections import defaultdict
 from functools import cache, partial
@@ -82,27 +82,45 @@ class Segmenter:
                     predictions[i] = Prediction(grid, starts[i] * TOKEN_PIXELS, iou)
         return [predictions[i] for i in range(len(xyxy))]
 
+    @torch.inference_mode()
+    def decode_point(self, embedding: Embedding, xy: np.ndarray) -> list[Prediction]:
+        """Return SAM's three masks for one point (2,), in pixels of the view. They are often a part and its wholes."""
+        point = torch.tensor(xy, dtype=torch.float32, device=self.device).view(1, 1, 1, 2)
+        prompt = self._network.prompt_encoder(point, torch.ones_like(point[..., 0], dtype=torch.long), None, None)[0]
+        corner, side = np.zeros(2), len(embedding.tokens)
+        logits, ious = self._decode(embedding, prompt, corner[None], side, side)
+        grids = logits[0].float().cpu().numpy()
+        return [Prediction(grid, corner, iou) for grid, iou in zip(grids, ious[0].tolist(), strict=True)]
+
     def _decode_crops(
         self, embedding: Embedding, xyxy: np.ndarray, starts: np.ndarray, rows: int, columns: int
     ) -> tuple[Tensor, Tensor]:
         """Return logits (B, 4 rows, 4 columns) and IoUs (B,), from crops whose first tokens are at `starts` (B, 2)."""
+        boxes = torch.tensor(xyxy[:, None], dtype=torch.float32, device=self.device)
+        prompts = self._network.prompt_encoder(None, None, boxes, None)[0]
+        logits, ious = self._decode(embedding, prompts, starts, rows, columns)
+        iou, best = ious.max(1)  # The best of its three masks beats its single one, even for a box.
+        return logits[torch.arange(len(best), device=self.device), best], iou
+
+    def _decode(
+        self, embedding: Embedding, prompts: Tensor, starts: np.ndarray, rows: int, columns: int
+    ) -> tuple[Tensor, Tensor]:
+        """Return three masks' logits (B, 3, 4 rows, 4 columns) and IoUs (B, 3) for each of B encoded `prompts`."""
         x, y = torch.tensor(starts, dtype=torch.long, device=self.device).T[..., None, None]
         x, y = x + torch.arange(columns, device=self.device), y + torch.arange(rows, device=self.device)[:, None]
         fine, medium, tokens, positions = (
             grid[y, x].transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
             for grid in (*embedding, self._positions)
         )
-        boxes = torch.tensor(xyxy[:, None], dtype=torch.float32, device=self.device)
         logits, ious, *_ = self._network.mask_decoder(
             image_embeddings=tokens,
             image_positional_embeddings=positions,
-            sparse_prompt_embeddings=self._network.prompt_encoder(None, None, boxes, None)[0],
+            sparse_prompt_embeddings=prompts,
             dense_prompt_embeddings=0,  # `encode` has added it, once for all prompts.
-            multimask_output=True,  # The best of its three masks beats its single one, even for a box.
+            multimask_output=True,
             high_resolution_features=[fine, medium],
         )
-        iou, best = ious[:, 0].max(1)
-        return logits[torch.arange(len(best), device=self.device), 0, best], iou
+        return logits[:, 0], ious[:, 0]
 
 
 def _build(config: SegmenterConfig, checkpoint: dict[str, Tensor]) -> Any:

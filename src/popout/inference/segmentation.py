@@ -33,11 +33,10 @@ def segment(segmenter: Segmenter, scene: Scene, xyxy: np.ndarray) -> Segmentatio
     """Return the mask of the object in each of (N, 4) boxes, in pixels of the scene."""
     config, size = segmenter.config, scene.raster.size
     prompts = np.asarray(xyxy, float).reshape(-1, 4).clip(0, size * 2)
-    encode = scene.derived(segmenter, lambda: lru_cache(KEPT_EMBEDDINGS)(partial(_encode, segmenter, scene.raster)))
     grids, windows = [np.ones((1, 1), np.uint8)] * len(prompts), prompts.copy()
     tight, ious = prompts.astype(np.float32), np.zeros(len(prompts), np.float32)
     for window, members in watched(list(plan_windows(prompts, size, config))):
-        embedding, zoom = encode(window)
+        embedding, zoom = embed(segmenter, scene, window)
         origin = np.tile(window[:2], 2)
         boxes = (prompts[members] - origin) * zoom
         shown = np.subtract(window[2:], window[:2]) * zoom[:2]
@@ -47,6 +46,31 @@ def segment(segmenter: Segmenter, scene: Scene, xyxy: np.ndarray) -> Segmentatio
                 ious[i] = prediction.iou
     tight = tight.clip(0, np.array(size * 2, np.float32))
     return Segmentation(Masks(grids, windows, tight, size), tight, ious)
+
+
+def segment_point(segmenter: Segmenter, scene: Scene, xy: np.ndarray, window: PixelWindow) -> Segmentation:
+    """Return up to three masks that hold the point `xy` (2,), as SAM sees it in a `window` of the scene."""
+    embedding, zoom = embed(segmenter, scene, window)
+    origin, shown = np.tile(window[:2], 2), np.subtract(window[2:], window[:2]) * zoom[:2]
+    point, found, ious = (xy - origin[:2]) * zoom[:2], [], []
+    for prediction in segmenter.decode_point(embedding, point):
+        _, parts, stats, _ = cv2.connectedComponentsWithStats((prediction.logits > 0).astype(np.uint8))
+        x, y = (point // MASK_PIXELS).astype(int).clip(0, len(parts) - 1)
+        if part := parts[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2].max():
+            box = np.r_[stats[part, :2], stats[part, :2] + stats[part, 2:4]] * float(MASK_PIXELS)
+            if instance := _instance(prediction, box, shown, segmenter.config):
+                found.append(instance)
+                ious.append(prediction.iou)
+    size = scene.raster.size
+    windows, tight = (np.reshape([one[i] for one in found], (-1, 4)) / zoom + origin for i in (1, 2))
+    tight = tight.clip(0, size * 2).astype(np.float32)
+    return Segmentation(Masks([one[0] for one in found], windows, tight, size), tight, np.array(ious, np.float32))
+
+
+def embed(segmenter: Segmenter, scene: Scene, window: PixelWindow) -> tuple[Embedding, np.ndarray]:
+    """Return what `_encode` gives for a window of the scene, which keeps the last few."""
+    encode = scene.derived(segmenter, lambda: lru_cache(KEPT_EMBEDDINGS)(partial(_encode, segmenter, scene.raster)))
+    return encode(window)
 
 
 def plan_windows(

@@ -20,6 +20,7 @@ def write_coco(export: Export) -> None:
         "categories": [{"id": number, "name": name, "supercategory": ""} for name, number in numbers.items()],
         "images": (
             {"id": number, "file_name": image.name, "width": image.size[0], "height": image.size[1], "license": 1}
+            | (vars(image.frame) if image.frame else {})
             for number, image in enumerate(export.images(), 1)
         ),
         "annotations": (

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from popout.io.exports.classes import ClassNumbers
@@ -26,11 +26,21 @@ class Label:
     score: float
     outline: Outline | None = None
     confirmed: bool = False  # The user drew or confirmed it.
+    id: str = ""  # Its identity in the editor.
 
     def polygons(self, masks: bool) -> Outline:
         """Return the outline if `masks` are wanted and there is one, and otherwise the box as a polygon."""
         x0, y0, x1, y1 = (round(value, 2) for value in self.xyxy)
         return (self.outline if masks else None) or [[x0, y0, x1, y0, x1, y1, x0, y1]]
+
+
+@dataclass(frozen=True)
+class SourceFrame:
+    """An image's place in a video. The fields' names are those of a COCO export."""
+
+    video: str  # The video's path below the user's folder.
+    frame: int  # From 0.
+    time: float  # In seconds.
 
 
 @dataclass(frozen=True)
@@ -44,10 +54,7 @@ class LabelledImage:
     labels: list[Label]
     split: str = "train"
     appearance: str = ""  # A hash that changes if popout comes to read the same bytes as other pixels.
-
-    def above(self, threshold: float) -> "LabelledImage":
-        """Return a copy with only the labels that score `threshold` or more."""
-        return replace(self, labels=[label for label in self.labels if label.score >= threshold])
+    frame: SourceFrame | None = None  # Where the image came from, if it is a frame of a video.
 
 
 @dataclass(frozen=True)
