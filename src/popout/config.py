@@ -89,7 +89,6 @@ class DetectorConfig:
     width: int = 48  # Channels of a cell's hidden state.
     centring_share: float = 0.6  # Share of the view's mean patch that is subtracted before a cosine, to raise contrast.
     max_cosine_floor: float = 0.45  # Largest background cosine that is discounted. A concept may fill the whole view.
-    same_box_iou: float = 0.65  # IoU above which two cells are taken to predict the same box.
     negative_weight: float = 40  # Logits lost for each unit of cosine by which the counter-examples fit better.
     negative_slack: float = 0.02  # Lead of the counter-examples, as a cosine, that is put down to noise in one cell.
 
@@ -149,11 +148,14 @@ class TilingConfig:
     crowd_instances: float = 14  # So do more than this many instances,
     crowd_min_score: float = 0.1  # even at this low a score, because from afar a crowd looks like a texture.
     likely_share: float = 0.6  # The cells that score this share of the best one give those instances' size.
-    min_ranked_tiles: int = 100  # From this many tiles, a coarse pass ranks them and the search may stop early.
-    patience: float = 1 / 9  # Share of the ranked tiles that must be empty in a row to stop the search.
+    hint_score: float = 0.05  # The finest tiles are searched only where a coarser view's proposal scores this,
+    hint_share: float = 0.2  # or this share of the best such proposal's score,
+    max_hint_cells: float = 4  # and has a side of fewer cells than this. A larger object needs no closer look.
+    min_hint_cells: float = 0.5  # If objects have a side of fewer cells than this there, all the tiles are searched.
+    hint_margin: float = 2  # Cells of a tile that are kept around those proposals. The rest may be cut off.
+    min_ranked_tiles: int = 100  # In a level of this many tiles, a search that follows such hints may stop early.
+    patience: float = 1 / 9  # Share of the level's tiles that must be empty in a row to stop the search.
     hit_score: float = 0.25  # A tile that scores less is empty.
-    ranking_exemplars: int = 4  # Exemplars that the coarse pass uses.
-    ranking_context_cells: int = 5  # Cells of surroundings on each side of such an exemplar.
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from popout import InputError
 from popout.config import TilingConfig
 from popout.evaluation.metrics import RankingAccumulator
-from popout.inference.top_down.tile_ranking import can_stop
+from popout.inference.top_down.tile_choice import can_stop
 from popout.inference.top_down.view_plan import plan_views
 from popout.structures.boxes import iou
 from popout.structures.tiles import plan_levels, surroundings

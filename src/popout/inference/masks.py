@@ -61,7 +61,7 @@ def _choose_views(scene: PatchScene, xyxy: np.ndarray, config: MaskHeadConfig) -
     """Yield views with the indices of their boxes: the closest encoded view of each box, unless it is too coarse."""
     views, patches = list(dict.fromkeys([scene.whole, *scene.encoded_views])), scene.encoder.config.scene_patches
     windows, areas = np.array([view.window for view in views], float), area(xyxy).clip(min=1e-9)
-    cells = np.sqrt(area(windows) / patches)
+    cells = np.array([scene.cell_side(view) for view in views])
     best = np.where(intersection(xyxy, windows) >= MIN_SHOWN * areas[:, None], cells, np.inf).argmin(1)
     zoomed = (np.sqrt(areas) / config.zoomed_cells).clip(min=config.min_cell_pixels)
     coarse = (np.sqrt(areas) < config.min_cells * cells[best]) & (zoomed < cells[best])

@@ -27,6 +27,7 @@ class View:
 
     window: Window
     is_crop: bool = False
+    grid: tuple[int, int] | None = None  # Its rows and columns, if it has fewer cells than a scene.
 
     def to_pixels(self, xyxy: np.ndarray, shape: tuple[int, ...], clip: bool = True) -> np.ndarray:
         """Convert (..., 4) boxes from cells of this view's grid, which has that `shape`, to pixels of the image."""
@@ -65,7 +66,7 @@ class PatchScene(Scene):
         """Return the rows and columns of a view's grid, without encoding it."""
         (x0, y0, x1, y1), config = view.window, self.encoder.config
         patches = config.crop_patches if view.is_crop else config.scene_patches
-        return grid_shape(x1 - x0, y1 - y0, patches, config.max_aspect)
+        return view.grid or grid_shape(x1 - x0, y1 - y0, patches, config.max_aspect)
 
     def pixels(self, view: View) -> np.ndarray:
         """Return a view's pixels as the encoder reads them: (H, W, 3) uint8."""

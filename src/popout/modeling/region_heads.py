@@ -60,17 +60,23 @@ class RegionHeads(nn.Module):
 
         Returns their xyxy (R, 4) in cells, and the ranker's inputs (R, M, FEATURES).
         """
-        xyxy, features, valid = self.padded_regions(inputs, precision)
+        xyxy, features, valid = self.padded_regions(inputs, self.propose(inputs, precision), precision)
         return xyxy[valid], features[valid]
 
-    def padded_regions(self, inputs: RegionInputs, precision: torch.autocast) -> tuple[Tensor, Tensor, Tensor]:
+    def propose(self, inputs: RegionInputs, precision: torch.autocast) -> Proposals:
+        """Return each cell's proposal for each concept."""
+        with precision:
+            return self.proposer(inputs.view, inputs.concepts, inputs.priors)
+
+    def padded_regions(
+        self, inputs: RegionInputs, proposals: Proposals, precision: torch.autocast
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Do as `regions` for a view or a batch of views, and also return which regions (..., R) aren't padding.
 
         On a GPU, R is always the most that a view can have, so that the host never waits to learn a shape.
         """
         rows, columns = inputs.view.shape[-2:]
         with precision:
-            proposals = self.proposer(inputs.view, inputs.concepts, inputs.priors)
             concepts, cells, proposed, valid = best_proposals(proposals, rows, columns, self.config)
             maps, priors = (_rows(values, concepts) for values in (proposals.maps.contiguous(), inputs.priors))
             xyxy = proposed

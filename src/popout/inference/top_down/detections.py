@@ -13,12 +13,14 @@ from popout.structures.boxes import Boxes, area, intersection, nms
 
 @dataclass(frozen=True)
 class DetectorMaps:
-    """What the detector makes of one view's N cells, for M concepts."""
+    """What the detector and the proposer make of one view's N cells, for M concepts."""
 
     view: View
     presence: np.ndarray  # (M,), the probability that each concept is in the view,
     cells: np.ndarray  # (M, rows, columns), and given that, that each cell shows it.
-    predicted: np.ndarray  # (N, 4), each cell's box, in cells.
+    predicted: np.ndarray  # (N, 4), each cell's box from the box head, in cells.
+    hints: np.ndarray  # (N,), the score of each cell's best proposal that is small enough to need a closer look,
+    proposed: np.ndarray  # (N, 4), and that proposal's box.
 
     def saliency(self) -> np.ndarray:
         """Return a grid (rows, columns) of how far each cell shows any concept, given that the likeliest is there."""
@@ -39,7 +41,8 @@ class ViewDetections:
     def blank(cls, view: View, shape: tuple[int, int], concepts: int) -> "ViewDetections":
         """Return the detections of a view of one flat colour."""
         cells = np.zeros((concepts, *shape), np.float32)
-        maps = DetectorMaps(view, cells[:, 0, 0], cells, np.zeros((cells[0].size, 4), np.float32))
+        xyxy = np.zeros((cells[0].size, 4), np.float32)
+        maps = DetectorMaps(view, cells[:, 0, 0], cells, xyxy, xyxy[:, 0], xyxy)
         return cls(Boxes.of([], []), np.zeros(0, bool), 0.0, view.centre_of(0, shape), maps)
 
 

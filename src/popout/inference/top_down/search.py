@@ -1,11 +1,11 @@
 """Searching a scene from exemplars: planning its views, ranking their regions, and making one result of them."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 
 from popout.backbones.encoder import Encoder
@@ -16,7 +16,7 @@ from popout.inference.outlines import Outliner, with_masks
 from popout.inference.top_down.detections import ViewDetections, merge_views
 from popout.inference.top_down.sought import CONCEPT_BATCH, Sought
 from popout.inference.top_down.support import SupportFeatures, as_crops, encode_exemplars
-from popout.inference.top_down.tile_ranking import can_stop, rank_tiles
+from popout.inference.top_down.tile_choice import can_stop, hinted_tiles
 from popout.inference.top_down.view_plan import expected_side, observed_side, plan_views
 from popout.inference.top_down.view_ranker import ViewRanker
 from popout.inference.views import PatchScene, View
@@ -65,7 +65,7 @@ class Searcher:
         results = []
         for start in range(0, len(concepts), CONCEPT_BATCH):
             alone = [[self.prepare(concept)] for concept in concepts[start : start + CONCEPT_BATCH]]
-            (wholes,) = self._ranker.start([(scene, scene.whole)], Sought.of(alone))()
+            (wholes,) = self._ranker.start([(scene, scene.whole)], Sought.of(alone, self.config.tiling))()
             for supports, whole in zip(alone, wholes, strict=True):
                 results.append(or_raise(*self._finish([scene], supports, [whole], threshold)))
         return results
@@ -80,7 +80,9 @@ class Searcher:
     ) -> Callable[[], list[Result | InputError]]:
         """Start `detect` on a batch of scenes, and return a function that finishes it. A GPU works in between."""
         supports = [self.prepare(concept) for concept in concepts]
-        wholes = self._ranker.start([(scene, scene.whole) for scene in scenes], Sought.of([supports]))
+        wholes = self._ranker.start(
+            [(scene, scene.whole) for scene in scenes], Sought.of([supports], self.config.tiling)
+        )
         return lambda: self._finish(scenes, supports, [whole for (whole,) in wholes()], threshold)
 
     @torch.inference_mode()
@@ -105,7 +107,7 @@ class Searcher:
                 except InputError as error:
                     errors[i], _ = error, plans.pop(i)
             if wanted:
-                sought = sought or Sought.of([supports])
+                sought = sought or Sought.of([supports], self.config.tiling)
                 searched = self._ranker.start([(scenes[i], tile) for i, tile in wanted], sought)()
                 for (i, _), detections in zip(wanted, searched, strict=True):
                     found[i] += detections
@@ -118,29 +120,27 @@ class Searcher:
         found: list[ViewDetections],
         follow: Callable[[list[View]], Iterable[View]],
     ) -> Iterator[list[View]]:
-        """Plan one pyramid for the smallest of the concepts' objects, and yield its tiles in batches.
+        """Plan one pyramid for the smallest of the concepts' objects, and yield its tiles in batches, coarsest first.
 
         `found` starts with the whole view's detections. The caller adds each batch's before it asks for the next.
         """
         tiling, image_side, step = self.config.tiling, side(scene.whole.window), TILE_BATCH[self.encoder.device.type]
-        maps = found[0].maps
-        assert maps
-        sides = (expected_side(support.contexts, image_side, tiling) for support in supports)
-        smallest = min(
-            known if np.isfinite(known) else observed_side(maps, concept, image_side, tiling)
-            for concept, known in enumerate(sides)
-        )
-        for level in plan_views(scene.raster, smallest, tiling):
-            tiles, first = (
-                iter(follow(rank_tiles(scene, level, supports, self.heads.association, self.config))),
-                len(found),
-            )
-            while not can_stop([view.score for view in found[first:]], len(level), tiling):
-                if not (batch := list(islice(tiles, step))):
-                    break
+        coarser = [view.maps for view in found if view.maps]
+        known = [expected_side(support.contexts, image_side, tiling) for support in supports]
+        seen = [observed_side(coarser[0], i, image_side, tiling) for i, one in enumerate(known) if math.isinf(one)]
+        levels = plan_views(scene.raster, smallest := min(known + seen), tiling)
+        # A panorama's frames are all searched, and so is a crowd, which looks like a texture from afar.
+        hinted = smallest in known and len(levels) > len(plan_views(scene.raster, math.inf, tiling))
+        for level in reversed(levels):
+            ranked = hinted_tiles(scene, level, coarser, smallest, tiling) if hinted and level is levels[0] else None
+            tiles, first = iter(follow(level if ranked is None else ranked)), len(found)
+            while batch := list(islice(tiles, step)):
                 yield batch
                 for tile in batch if len(level) > KEPT_TILES else ():
                     scene.forget(tile)
+                if ranked and can_stop([view.score for view in found[first:]], len(level), tiling):
+                    break
+            coarser = [view.maps for view in found[first:] if view.maps]
 
     def _result(
         self, scene: PatchScene, supports: list[SupportFeatures], views: list[ViewDetections], threshold: float

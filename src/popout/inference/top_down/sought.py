@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from popout.config import TilingConfig
 from popout.inference.top_down.support import SupportFeatures
+from popout.inference.top_down.view_plan import expected_side
 from popout.modeling.exemplars import Exemplars
 from popout.modeling.prompts import ExemplarPriors, Prompts, concatenate, known_moments
 from popout.structures.tensors import map_tensors, upload
@@ -45,6 +47,7 @@ class Competition:
     liked: int  # How many of those exemplars are the M concepts'.
     competitors: Tensor  # A square matrix that says which of all those concepts compete with each one.
     log_sizes: Tensor  # (3, M, K): each exemplar's aspect, side and image side, padded with NaN.
+    small: bool  # Whether the boxed exemplars of any of the concepts call for tiles.
 
     @property
     def liked_exemplars(self) -> Exemplars:
@@ -74,7 +77,7 @@ class Sought:
     competitions: list[Competition]
 
     @classmethod
-    def of(cls, competitions: Sequence[Sequence[SupportFeatures]]) -> "Sought":
+    def of(cls, competitions: Sequence[Sequence[SupportFeatures]], tiling: TilingConfig) -> "Sought":
         """Batch the concepts of each competition."""
         by_shape = defaultdict(list)
         for one in dict.fromkeys(one for supports in competitions for one in _with_negatives(supports)):
@@ -89,10 +92,12 @@ class Sought:
             concatenate([ConceptBatch(one.prompts, one.priors, one.log_image_sides) for one in chunk])
             for chunk in chunks
         ]
-        return cls(batches, [_competition(supports, places) for supports in competitions])
+        return cls(batches, [_competition(supports, places, tiling) for supports in competitions])
 
 
-def _competition(supports: Sequence[SupportFeatures], places: dict[SupportFeatures, int]) -> Competition:
+def _competition(
+    supports: Sequence[SupportFeatures], places: dict[SupportFeatures, int], tiling: TilingConfig
+) -> Competition:
     every, count, device = _with_negatives(supports), len(supports), supports[0].log_image_sides.device
     competitors = np.zeros((len(every), len(every)), bool)
     competitors[:count, :count] = ~np.eye(count, dtype=bool)
@@ -105,6 +110,7 @@ def _competition(supports: Sequence[SupportFeatures], places: dict[SupportFeatur
         sum(each.shape[1] for each in sizes),
         upload(list(competitors), device),
         torch.stack([F.pad(each, (0, most - each.shape[1]), value=torch.nan) for each in sizes], 1),
+        any(math.isfinite(expected_side(one.contexts, 1, tiling)) for one in supports),
     )
 
 

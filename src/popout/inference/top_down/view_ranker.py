@@ -80,7 +80,7 @@ def _rank(search: Callable[[Views], ViewSearch], heads: RegionHeads, views: View
 
 def _detections(view: View, shape: tuple[int, int], ranked: Ranked, row: int) -> ViewDetections:
     """Return one `row` of a batch that has come to the host."""
-    valid, xyxy, scores, labels, cut, score, peak, presence, cells, predicted = (np.asarray(a[row]) for a in ranked)
+    valid, xyxy, scores, labels, cut, score, peak, presence, cells, *dense = (np.asarray(a[row]) for a in ranked)
     boxes = Boxes(view.to_pixels(xyxy[valid], shape), scores[valid], labels[valid])
-    maps = DetectorMaps(view, presence, cells.reshape(-1, *shape), predicted)
+    maps = DetectorMaps(view, presence, cells.reshape(-1, *shape), *dense)
     return ViewDetections(boxes, cut[valid], float(score), view.centre_of(int(peak), shape), maps)

@@ -17,7 +17,7 @@ from popout.modeling.exemplars import unit_cells
 from popout.modeling.matching import concept_maps, covariance_factors, view_maps
 from popout.modeling.region_heads import RegionHeads, RegionInputs, seam_gaps
 from popout.modeling.top_down import TopDown
-from popout.structures.boxes import side
+from popout.structures.boxes import area, side
 from popout.structures.features import Features
 from popout.structures.grid_boxes import cell_coverage, pairwise_iou
 from popout.structures.tensors import map_tensors, stacked, upload
@@ -59,6 +59,8 @@ class Ranked(NamedTuple):
     presence: Tensor  # (V, M), the detector's probability that each concept is in the view,
     cells: Tensor  # (V, M, N), and given that, that each cell shows it.
     predicted: Tensor  # (V, N, 4), each cell's box from the box head.
+    hints: Tensor  # (V, N), the score of each cell's best proposal that is small enough to need a closer look,
+    proposed: Tensor  # (V, N, 4), and that proposal's box.
 
 
 class ViewSearch:
@@ -126,10 +128,14 @@ class ViewSearch:
         heat, (best, likeliest) = cells * outputs.cosines.clamp(min=0.01), presence.max(1)
         views, present = torch.arange(len(cells), device=cells.device), best >= config.ranker.min_presence
         peak, dense, none = heat[views, likeliest].argmax(1), (presence, cells, self.image.xyxy), presence[:, :0]
-        if present.is_cpu and not present.any():  # On a GPU, asking would cost more than it saves.
-            return Ranked(none.bool(), self.image.xyxy[:, :0], none, none.long(), none.bool(), best, peak, *dense)
-        inputs = self.region_inputs(competition, outputs)
-        xyxy, features, valid = region_heads.padded_regions(inputs, mixed_precision(cells.device))
+        if present.is_cpu and not competition.small and not present.any():  # On a GPU, asking costs more than it saves.
+            regions = none.bool(), self.image.xyxy[:, :0], none, none.long(), none.bool()
+            return Ranked._make([*regions, best, peak, *dense, 0 * cells[:, 0], self.image.xyxy])
+        inputs, precision = self.region_inputs(competition, outputs), mixed_precision(cells.device)
+        proposals = region_heads.propose(inputs, precision)
+        xyxy, features, valid = region_heads.padded_regions(inputs, proposals, precision)
+        hints, hinted = (proposals.logits.sigmoid() * (area(proposals.xyxy) < config.tiling.max_hint_cells**2)).max(1)
+        proposed = proposals.xyxy.take_along_dim(hinted[:, None, :, None], 1)[:, 0]
         box_logits, object_logits = region_heads.ranker(features).unbind(-1)
         # The detector has trained classifiers for its base classes, which the ranker lacks. So it decides whether one
         # of them is present and where the point lies, and has a share in the scores of the boxes.
@@ -145,4 +151,4 @@ class ViewSearch:
             ((heat[views, concept] + 1e-6) * (inside**2).maximum(trust[concept, None])).argmax(1).where(present, peak)
         )
         cut, score = seam_gaps(xyxy, inputs) < config.search.seam_cells, logit.sigmoid().where(present, best)
-        return Ranked(valid & present[:, None], xyxy, scores, labels, cut, score, peak, *dense)
+        return Ranked(valid & present[:, None], xyxy, scores, labels, cut, score, peak, *dense, hints, proposed)

@@ -17,6 +17,7 @@ from popout.backbones.encoder import Encoder
 from popout.config import ModelConfig
 from popout.data.dataset import Record
 from popout.errors import InputError
+from popout.inference.top_down.sought import Sought
 from popout.inference.top_down.support import EncodedExemplar, SupportFeatures, encode_exemplars
 from popout.inference.top_down.view_plan import expected_side
 from popout.inference.top_down.view_search import ViewSearch
@@ -57,6 +58,7 @@ class Episode:
     view: View
     search: ViewSearch
     supports: list[SupportFeatures]
+    sought: Sought
     truth: Truth
 
 
@@ -172,7 +174,7 @@ class Episodes:
         truth = cells, concepts, np.array([instance.difficult for instance in instances], bool)
         search = ViewSearch.single(scene, view, self._heads, self._config)
         answer = Truth(*(torch.from_numpy(part).to(self._encoder.device) for part in truth))
-        return Episode(scene, view, search, supports, answer)
+        return Episode(scene, view, search, supports, Sought.of([supports], self._config.tiling), answer)
 
     def _view(self, scene: PatchScene, size: float, sought: np.ndarray) -> View:
         """Choose one of the views that a search would use, favouring tiles that show an object."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from popout.inference.top_down.sought import Sought
 from popout.inference.views import View
 from popout.modeling.exemplars import Exemplars
 from popout.modeling.region_heads import RegionInputs
@@ -35,7 +34,7 @@ class Example:
     @torch.no_grad()
     def compute(cls, episode: Episode, for_ranker: bool) -> "Example":
         """Run the encoder and the detector. Features take most of the memory, and are kept only `for_ranker`."""
-        sought = Sought.of([episode.supports])
+        sought = episode.sought
         inputs = episode.search.region_inputs(sought.competitions[0], episode.search.detect(sought)[0])
         kept, nothing = slice(None if for_ranker else 0), torch.zeros(len(inputs.exemplars.concepts), 0)
         descriptors = [values[:, kept].half() for values in inputs.exemplars.descriptors]
