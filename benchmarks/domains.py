@@ -18,9 +18,9 @@ from benchmarks import owlvit
 from pipelines.domains import domain_folders
 from popout.data.dataset import Dataset
 from popout.data.ingest import ingest_plain
-from popout.evaluation.evaluator import LOW_THRESHOLD, percent, truth
+from popout.evaluation.detection import pascal_metrics
 from popout.evaluation.markdown import metrics_table
-from popout.evaluation.metrics import Metrics, RankingAccumulator
+from popout.evaluation.metrics import LOW_THRESHOLD, Metrics
 from popout.evaluation.protocol import draw_sets, some_images
 from popout.io.images import read_image
 
@@ -36,30 +36,18 @@ def compare(models: Mapping[str, Any], dataset: Dataset, exemplars: int, limit: 
         raise popout.InputError(f"{dataset.name} needs boxes for exemplars, and further labelled images to search")
     boxed = {one.label: [(read_image(path).rgb, box) for path, box in one.like] for one in sets}
     concepts = {name: [model.concept(boxed[label], name=label) for label in boxed] for name, model in models.items()}
-    rankings = {name: [(RankingAccumulator(), RankingAccumulator(min_iou=0.75)) for _ in sets] for name in models}
-    seconds = defaultdict(list)
+    found, seconds = defaultdict(list), defaultdict(list)
     for name, model in models.items():  # Warm up, on an image that is not scored.
         model.detect(boxed[sets[0].label][0][0], concepts[name], LOW_THRESHOLD)
     for record in records:
         image = read_image(record.path).rgb
         for name, model in models.items():
             start = time.perf_counter()
-            boxes = model.detect(image, concepts[name], LOW_THRESHOLD).boxes
+            found[name].append(model.detect(image, concepts[name], LOW_THRESHOLD).boxes)
             seconds[name].append(time.perf_counter() - start)
-            for number, label in enumerate(boxed):
-                for ranking in rankings[name][number]:
-                    ranking.add_boxes(boxes[boxes.labels == number], *truth(record, label))
-    return {name: _metrics(rankings[name]) | {"ms": round(1000 * np.mean(seconds[name]))} for name in models}
-
-
-def _metrics(rankings: list[tuple[RankingAccumulator, RankingAccumulator]]) -> Metrics:
-    return percent(
-        {
-            "box_ap50": [loose.average_precision() for loose, _ in rankings],
-            "box_ap75": [tight.average_precision() for _, tight in rankings],
-            "box_f1": [loose.f1() for loose, _ in rankings],
-        }
-    )
+    truths = [record.instances or [] for record in records]
+    times = {name: {"ms": round(1000 * np.mean(taken))} for name, taken in seconds.items()}
+    return {name: pascal_metrics(found[name], truths, list(boxed)) | times[name] for name in models}
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ def on_cpu(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("POPOUT_PRECISION", "float32")
         small = {"encoder": {"scene_patches": 35, "crop_patches": 9, "crop_border": 1}, "ranker": {"max_proposals": 6}}
-        yield reconfigured(BUNDLED, tmp_path_factory.mktemp("small") / "model", **small, tiling={"min_ranked_tiles": 5})
+        yield reconfigured(BUNDLED, tmp_path_factory.mktemp("small") / "model", **small, tiling={"min_hint_cells": 0})
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def assert_same(found, expected):
 
 def test_every_verb_gives_the_answers_of_the_cpu(on_cpu, on_gpu, concepts, park):
     def ask(model):
-        scene, small = model.encode(park), model.concept([(park, (60, 60, 90, 90))])  # That needs ranked tiles.
+        scene, small = model.encode(park), model.concept([(park, (60, 60, 90, 90))])  # That needs tiles.
         results = [*model.find_each(scene, [*concepts, small], 0.05), model.discover(scene, 20, 0, "coherent")]
         boxes = results[-1].boxes.xyxy[:2]
         rest = model.identify(park, concepts[0]), model.novelty(scene), *model.describe(scene, boxes)[0]

@@ -1,6 +1,5 @@
 """Small and crowded objects, on scenes composed here."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,11 +9,14 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from popout import InputError
-from popout.config import TilingConfig
+from popout.config import EncoderConfig, TilingConfig
 from popout.evaluation.metrics import RankingAccumulator
-from popout.inference.top_down.tile_choice import can_stop
+from popout.inference.top_down.detections import DetectorMaps
+from popout.inference.top_down.tile_choice import can_stop, hinted_tiles
 from popout.inference.top_down.view_plan import plan_views
+from popout.inference.views import PatchScene
 from popout.structures.boxes import iou
+from popout.structures.raster import Raster
 from popout.structures.tiles import plan_levels, surroundings
 
 CONFIG = TilingConfig()
@@ -46,6 +48,23 @@ def test_surroundings_hold_their_box(x, y, width, height):
 
 def test_ordinary_photographs_get_no_tiles():
     assert plan_levels(500, 375, 60, CONFIG) == plan_levels(4000, 3000, 500, CONFIG) == []
+
+
+@given(st.integers(400, 900), st.integers(400, 900), st.integers(1, 12), st.integers(0, 1000))
+def test_every_hint_is_shown_whole_at_the_zoom_of_its_tile(width, height, count, seed):
+    random, side = np.random.default_rng(seed), 0.035 * (width * height) ** 0.5
+    scene = PatchScene(Raster(Image.new("RGB", (width, height)), None, ""), SimpleNamespace(config=EncoderConfig()))
+    tiles, shape = plan_views(scene.raster, side, CONFIG)[0], scene.shape(scene.whole)
+    corners = random.uniform(0, (width - side, height - side), (count + 1, 2))
+    xyxy, scores = np.hstack([corners, corners + side]), np.r_[random.uniform(0.06, 1, count), 0.001]
+    maps = DetectorMaps(scene.whole, None, np.zeros((1, *shape)), None, scores, scene.whole.to_cells(xyxy, shape))
+    chosen = hinted_tiles(scene, tiles, [maps], side, CONFIG)
+    windows = np.array([view.window for view in chosen])
+    shown = ((windows[:, None, :2] <= xyxy[:, :2] + 1) & (xyxy[:, 2:] - 1 <= windows[:, None, 2:])).all(2)
+    assert len(chosen) <= count and shown.any(0)[:-1].all() and shown[0, scores.argmax()]
+    assert windows.min() >= 0 and (windows[:, 2:] <= (width, height)).all()
+    assert [scene.cell_side(view) for view in chosen] == pytest.approx([scene.cell_side(tiles[0])] * len(chosen), 0.02)
+    assert hinted_tiles(scene, tiles, [maps], side / 2, CONFIG) is None
 
 
 def with_coins(image, photos, boxes):
@@ -89,11 +108,10 @@ def test_empty_tiles_of_a_large_frame_are_skipped(model, photos, monkeypatch):
     first = with_coins(photos["coffee"].resize((2400, 1600)), photos, true[:2] + 40)
     scene = model.encode(with_coins(photos["rocket"].resize((2400, 1600)), photos, true))
     searcher, searched = model._method.top_down, []
-    start, tiling = searcher._ranker.start, replace(CONFIG, min_ranked_tiles=50)  # This frame has 70 fine tiles.
-    monkeypatch.setattr(searcher, "config", replace(model.config, tiling=tiling))
+    start = searcher._ranker.start
     monkeypatch.setattr(searcher._ranker, "start", lambda views, sought: searched.extend(views) or start(views, sought))
     assert f1(model.find(scene, model.concept([(first, box) for box in true[:2] + 40])), true) > 0.85
-    assert len(searched) < sum(map(len, plan_levels(2400, 1600, 28, CONFIG))) / 2
+    assert len(searched) < sum(map(len, plan_levels(2400, 1600, 28, CONFIG))) / 3
 
 
 @pytest.mark.parametrize("upright", [False, True])

@@ -15,7 +15,7 @@ from popout.inference.batches import or_raise
 from popout.inference.outlines import Outliner, with_masks
 from popout.inference.top_down.detections import ViewDetections, merge_views
 from popout.inference.top_down.sought import CONCEPT_BATCH, Sought
-from popout.inference.top_down.support import SupportFeatures, as_crops, encode_exemplars
+from popout.inference.top_down.support import EncodedExemplar, SupportFeatures, as_crops, encode_exemplars
 from popout.inference.top_down.tile_choice import can_stop, hinted_tiles
 from popout.inference.top_down.view_plan import expected_side, observed_side, plan_views
 from popout.inference.top_down.view_ranker import ViewRanker
@@ -25,6 +25,7 @@ from popout.modeling.region_heads import RegionHeads
 from popout.modeling.top_down import TopDown
 from popout.structures.boxes import side
 from popout.structures.concept import Concept
+from popout.structures.raster import Raster
 from popout.structures.result import Result
 
 TILE_BATCH = {"cpu": 1, "cuda": 64}  # Tiles that one scene sends to the device at a time.
@@ -40,6 +41,7 @@ class Searcher:
         self.heads, self.region_heads, self._outliner = heads, region_heads, outliner
         self.encoder, self.config = encoder, config
         self._supports: WeakKeyDictionary[Concept, SupportFeatures] = WeakKeyDictionary()
+        self._encoded: WeakKeyDictionary[Raster, EncodedExemplar] = WeakKeyDictionary()  # By each one's crop.
         self._ranker = ViewRanker(heads, region_heads, config, encoder.device)
 
     @torch.inference_mode()
@@ -47,7 +49,11 @@ class Searcher:
         """Return a concept's support features, which are kept for as long as the concept lives."""
         if concept not in self._supports:
             association, count = self.heads.association, len(concept.like)
-            encoded = encode_exemplars(concept.like + concept.unlike, association, self.encoder)
+            every = concept.like + concept.unlike  # A concept that has grown shares exemplars with its former self.
+            if new := [one for one in every if one.crop not in self._encoded]:
+                crops = (one.crop for one in new)
+                self._encoded.update(zip(crops, encode_exemplars(new, association, self.encoder), strict=True))
+            encoded = [self._encoded[one.crop] for one in every]
             self._supports[concept] = SupportFeatures.of(encoded[:count], encoded[count:], association)
         return self._supports[concept]
 
