@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -122,6 +123,13 @@ def test_a_scene_is_encoded_once(model, park, cat, photos, monkeypatch):
     scene = model.encode(park)
     model.find(scene, cat), model.find(scene, cup), model.discover(scene)
     assert passes == [1]
+
+
+def test_an_exemplar_is_encoded_once_with_its_context_and_once_without(model, park, cat, monkeypatch):
+    (boxed,), searcher = model.concept([(park, (40, 40, 170, 190))]).like, model._method.top_down
+    assert not searcher.prepare(popout.Concept((replace(boxed, context=None),))).contexts
+    monkeypatch.setattr(model._method._encoder, "_network", None)
+    assert searcher.prepare(popout.Concept((*cat.like, boxed))).contexts == [boxed.context]
 
 
 def test_concepts_asked_together_get_their_own_answers(model, park, photos, cat):

@@ -41,7 +41,8 @@ class Searcher:
         self.heads, self.region_heads, self._outliner = heads, region_heads, outliner
         self.encoder, self.config = encoder, config
         self._supports: WeakKeyDictionary[Concept, SupportFeatures] = WeakKeyDictionary()
-        self._encoded: WeakKeyDictionary[Raster, EncodedExemplar] = WeakKeyDictionary()  # By each one's crop.
+        # By each exemplar's crop, and then by the identity of its context, since a crop may also come without one.
+        self._encoded: WeakKeyDictionary[Raster, dict[int, EncodedExemplar]] = WeakKeyDictionary()
         self._ranker = ViewRanker(heads, region_heads, config, encoder.device)
 
     @torch.inference_mode()
@@ -50,10 +51,10 @@ class Searcher:
         if concept not in self._supports:
             association, count = self.heads.association, len(concept.like)
             every = concept.like + concept.unlike  # A concept that has grown shares exemplars with its former self.
-            if new := [one for one in every if one.crop not in self._encoded]:
-                crops = (one.crop for one in new)
-                self._encoded.update(zip(crops, encode_exemplars(new, association, self.encoder), strict=True))
-            encoded = [self._encoded[one.crop] for one in every]
+            if new := [one for one in every if id(one.context) not in self._encoded.setdefault(one.crop, {})]:
+                for one, features in zip(new, encode_exemplars(new, association, self.encoder), strict=True):
+                    self._encoded[one.crop][id(one.context)] = features
+            encoded = [self._encoded[one.crop][id(one.context)] for one in every]
             self._supports[concept] = SupportFeatures.of(encoded[:count], encoded[count:], association)
         return self._supports[concept]
 
