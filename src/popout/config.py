@@ -124,6 +124,9 @@ class SearchConfig:
     fragment_share: float = 0.7  # if this share of it lies in a larger box with at least half its score.
     same_scale_ratio: float = 1.25  # The detector uses exemplars' sizes only if their images' sides are this near.
     similar_scale_ratio: float = 1.6  # The proposer uses them, as shares of the image, up to this ratio.
+    margin_exemplars: int = 4  # Boxed exemplars of a concept that are searched for, to learn the user's margin.
+    margin_iou: float = 0.25  # A region that overlaps such an exemplar by more than this has found it.
+    margin_noise: float = 0.05  # The least error of one exemplar's margin, as a share of its box's side.
     mask_share: float = 0.0  # Weight of the instance masks in the saliency map. The detector's map has the rest.
     min_painted_score: float = 0.1  # Masks that score less are left out of that map.
     describe_min_cells: float = 2  # `describe` zooms in on a box that covers fewer cells than this.

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 
 from popout.backbones.encoder import Encoder
@@ -14,6 +16,7 @@ from popout.errors import InputError
 from popout.inference.batches import or_raise
 from popout.inference.outlines import Outliner, with_masks
 from popout.inference.top_down.detections import ViewDetections, merge_views
+from popout.inference.top_down.margins import agreed_margins, measure_margin, with_margins
 from popout.inference.top_down.sought import CONCEPT_BATCH, Sought
 from popout.inference.top_down.support import EncodedExemplar, SupportFeatures, as_crops, encode_exemplars
 from popout.inference.top_down.tile_choice import can_stop, hinted_tiles
@@ -24,7 +27,7 @@ from popout.io.progress import track, watched
 from popout.modeling.region_heads import RegionHeads
 from popout.modeling.top_down import TopDown
 from popout.structures.boxes import side
-from popout.structures.concept import Concept
+from popout.structures.concept import Concept, Exemplar
 from popout.structures.raster import Raster
 from popout.structures.result import Result
 
@@ -52,11 +55,21 @@ class Searcher:
             association, count = self.heads.association, len(concept.like)
             every = concept.like + concept.unlike  # A concept that has grown shares exemplars with its former self.
             if new := [one for one in every if id(one.context) not in self._encoded.setdefault(one.crop, {})]:
-                for one, features in zip(new, encode_exemplars(new, association, self.encoder), strict=True):
-                    self._encoded[one.crop][id(one.context)] = features
+                self._encode(new, concept)
             encoded = [self._encoded[one.crop][id(one.context)] for one in every]
             self._supports[concept] = SupportFeatures.of(encoded[:count], encoded[count:], association)
         return self._supports[concept]
+
+    def _encode(self, new: list[Exemplar], concept: Concept) -> None:
+        """Encode the `new` exemplars of a concept, and measure the margins of the first that were given as boxes."""
+        scenes: dict[bytes, PatchScene] = {}
+        for one, encoded in zip(new, encode_exemplars(new, self.heads.association, self.encoder, scenes), strict=True):
+            self._encoded[one.crop][id(one.context)] = encoded
+        liked = [self._encoded[one.crop][id(one.context)] for one in concept.like]
+        for one, encoded in list(zip(concept.like, liked, strict=True))[: self.config.search.margin_exemplars]:
+            if one.context and (scene := scenes.get(one.context.view.rgb.tobytes())):
+                margin = measure_margin(encoded, scene, liked, self.heads, self.region_heads, self.config)
+                self._encoded[one.crop][id(one.context)] = replace(encoded, margin=margin)
 
     @torch.inference_mode()
     def identify(self, scene: PatchScene, concept: Concept) -> float:
@@ -155,6 +168,8 @@ class Searcher:
         config, best, maps = self.config.search, max(views, key=lambda view: view.score), views[0].maps
         assert maps
         boxes = merge_views(views, config, min(threshold, config.min_painted_score))
+        margins = np.array([agreed_margins(support.margins, config) for support in supports])
+        boxes = with_margins(boxes, margins, scene.raster.size)
         outlined = self._outliner.outline(scene, boxes, [support.contexts for support in supports])
         kept = outlined.boxes[outlined.boxes.scores >= threshold]
         score = max(best.score, float(outlined.boxes.scores.max(initial=0)))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,6 +29,7 @@ class EncodedExemplar:
     aspect: float  # Width over height.
     context: Context | None
     without_context: "EncodedExemplar | None" = None
+    margin: np.ndarray | None = None  # From `measure_margin`.
 
     @property
     def bare(self) -> "EncodedExemplar":
@@ -36,9 +38,15 @@ class EncodedExemplar:
 
 
 def encode_exemplars(
-    exemplars: Sequence[Exemplar], association: Association, encoder: Encoder
+    exemplars: Sequence[Exemplar],
+    association: Association,
+    encoder: Encoder,
+    scenes: dict[bytes, PatchScene] | None = None,
 ) -> list[EncodedExemplar]:
-    """Encode each exemplar as a crop and, if it was given as a box, in its own scene too."""
+    """Encode each exemplar as a crop and, if it was given as a box, in its own scene too.
+
+    Those `scenes` are kept in the given dictionary, by the bytes of their pixels.
+    """
 
     def region(scene: PatchScene, view: View, shares: Sequence[float]) -> Exemplars:
         features, box = scene.features(view), torch.tensor([shares], device=encoder.device)
@@ -48,7 +56,7 @@ def encode_exemplars(
         return Exemplars(*sample_templates(features, box), descriptors, box.new_zeros(1, dtype=torch.long))
 
     crops, encoded = [PatchScene(one.crop, encoder) for one in exemplars], []
-    scenes: dict[bytes, PatchScene] = {}  # Boxes on one image share its encoding.
+    scenes = {} if scenes is None else scenes  # Boxes on one image share its encoding.
     descriptions, colours = association.appearance(as_crops(crops))
     for exemplar, crop, cropped, colour in zip(exemplars, crops, descriptions[:, None], colours[:, None], strict=True):
         whole = region(crop, crop.as_crop, [0.0, 0, 1, 1])
@@ -72,6 +80,7 @@ class SupportFeatures:
     log_image_sides: Tensor  # (1, K), of those images. It is NaN for a bare crop.
     regions: Exemplars
     contexts: list[Context]  # Of the exemplars that were given as boxes.
+    margins: list[np.ndarray]  # Of those whose margin has been measured.
     negatives: "SupportFeatures | None"  # The counter-examples, as a concept of their own.
 
     @classmethod
@@ -95,6 +104,7 @@ class SupportFeatures:
                 log_image_sides,
                 Exemplars.join([one.region for one in wanted], [0] * len(wanted)),
                 [one.context for one in wanted if one.context],
+                [one.margin for one in wanted if one.margin is not None],
                 None,
             )
 
