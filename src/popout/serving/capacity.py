@@ -1,6 +1,8 @@
 """How many workers a server runs, and how much it takes on."""
 
+import ctypes
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -51,6 +53,12 @@ class Capacity:
     def threads(self) -> int:
         """The number of threads that each worker gets when all are busy."""
         return max(1, self.cores // self.workers)
+
+
+def trim_memory() -> None:
+    """Return the memory that this process has freed to the system. glibc would keep it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _cores() -> int:

@@ -18,7 +18,7 @@ from starlette.requests import ClientDisconnect
 
 from popout.serving.backend import Backend
 from popout.serving.bodies import fields_of, read_body
-from popout.serving.capacity import HANDED_BACK, Capacity
+from popout.serving.capacity import HANDED_BACK, Capacity, trim_memory
 from popout.serving.concepts import NamedConcepts
 from popout.serving.lanes import Lane, lanes_of
 from popout.serving.monitoring import Monitor
@@ -27,6 +27,7 @@ from popout.serving.schemas import raw_field
 from popout.serving.validation import Job, validate
 
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+TRIM_BYTES = 2**20  # After a larger request, the front gives back its memory.
 NAME_RULE = "a name has up to 60 characters, with no slash or control character, no dot first and no space at an end"
 NAME_PATTERN = r"^[^ ./\\\x00-\x1f]([^/\\\x00-\x1f]*[^ /\\\x00-\x1f])?$"
 
@@ -111,6 +112,8 @@ class Front:
             with lane.place() as reserve:
                 reserve(size)
                 reply = await self._unless_gone(request, job, lane)
+        if size > TRIM_BYTES:
+            asyncio.get_running_loop().call_later(1, trim_memory)  # By then the job has been freed.
         return reply
 
     async def _unless_gone(self, request: Request, job: Job, lane: Lane) -> Reply:

@@ -4,22 +4,21 @@
 a request comes as a form, which is validated here, and the model's name is the endpoint.
 """
 
-import ctypes
 import gc
 import json
 import os
-import platform
 from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from popout.serving.capacity import LARGE_NICENESS, LARGE_SUFFIX, SMALL_COST
+from popout.serving.capacity import LARGE_NICENESS, LARGE_SUFFIX, MEDIUM_COST, SMALL_COST, trim_memory
 from popout.serving.replies import Refusal, Reply
 from popout.structures.saving import write_atomically
 
 FAILURES_VARIABLE, CONCEPTS_VARIABLE, GPUS_VARIABLE = "POPOUT_FAILURES", "POPOUT_CONCEPTS", "POPOUT_GPUS"
 JOB_HEADER = "Popout-Job"
+TRIM_BYTES = 8 * 2**20  # Giving back memory slows the next job, so a worker doesn't after an ordinary photograph.
 
 
 class Handler:
@@ -76,8 +75,10 @@ class Handler:
             context.set_response_content_type(i, reply.content_type or "text/plain")
             for name, value in reply.headers.items():
                 context.set_response_header(i, name, value)
-        if any(task.meter.spent > SMALL_COST for task in tasks.values()):
-            _give_back_memory()
+        cost = max((task.meter.spent for task in tasks.values()), default=0)
+        if cost > SMALL_COST or any(sum(map(len, task.job.files.values())) > TRIM_BYTES for task in tasks.values()):
+            tasks.clear()
+            _give_back_memory(on_gpu=cost > MEDIUM_COST)
         return [replies[i].body for i in range(len(batch))]
 
 
@@ -93,14 +94,15 @@ def _task(given: dict[str, Any], context: Any, index: int) -> Any:
     allowed = json.loads(context.get_request_header(index, JOB_HEADER))  # Only `popout serve` can reach this worker.
     if (threads := allowed.pop("threads")) != torch.get_num_threads():
         torch.set_num_threads(threads)
-    return Task(Job.unpack(given["body"]), Meter(**allowed))
+    job = Job.unpack(given["body"])
+    given["body"].clear()  # TorchServe would keep it until the next request.
+    return Task(job, Meter(**allowed))
 
 
-def _give_back_memory() -> None:
-    """Return what a large job has freed to the system. Both glibc and CUDA's allocator would keep it."""
+def _give_back_memory(on_gpu: bool) -> None:
     import torch
 
     gc.collect()
-    torch.cuda.empty_cache()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    if on_gpu:
+        torch.cuda.empty_cache()
+    trim_memory()

@@ -50,7 +50,10 @@ def torchserve(run: Path, logs: Path, capacity: Capacity) -> Iterator[subprocess
     }
     # This is the command that `torchserve --start` runs. Without that go-between, we own the process.
     command = [
-        *(find_java(), "-Xms64m", "-Xmx2g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"),
+        *(find_java(), "-Xms32m", "-Xmx2g", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"),
+        # With these, Java gives back the memory of large requests within seconds.
+        *("-XX:+UseG1GC", "-XX:G1PeriodicGCInterval=3000", "-XX:MinHeapFreeRatio=10", "-XX:MaxHeapFreeRatio=30"),
+        "-Dio.netty.allocator.type=unpooled",
         *(f"-Dmodel_server_home={home}", f"-Djava.io.tmpdir={run}", f"-Dlog4j.configurationFile={run}/log4j2.xml"),
         *("-cp", str(home / "ts/frontend/*"), "org.pytorch.serve.ModelServer", "--python", sys.executable),
         *("-f", str(run / "config.properties"), "-s", str(run / STORE), "-ncs"),
