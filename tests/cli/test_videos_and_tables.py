@@ -8,7 +8,9 @@ import pytest
 from PIL import Image
 
 from popout.cli.report import Report
+from popout.io.labels.entry import Entry, Instance
 from popout.io.video import read_video
+from popout.training.closed_set.job import train_on
 from tests.videos import write_video
 
 
@@ -51,6 +53,12 @@ def test_find_labels_its_rows_with_the_concepts_name(popout, cat):
     replace(cat, name="=cat").save("a.concept")
     header, row = rows(popout("find", "in", "--concept", "a.concept", "--csv")[1])
     assert row[:2] == ["in/park.png", "'=cat"] and len(row) == len(header) == 7
+
+
+def test_a_trained_model_detects_its_own_classes(popout, model):
+    labelled = [Instance("cat", (300, 200, 480, 320)), Instance("cup", (40, 40, 170, 190))]
+    train_on([Entry(Path("in/park.png"), labelled)], Path("mine"), model, effort=0)
+    assert popout("detect", "in", "--model", "mine", "--counts")[:2] == (0, 'image,cat,cup\n"in/park.png",1,1\n')
 
 
 def report(capsys, format, tracked, classes=("cat", "dog")):

@@ -44,6 +44,7 @@ def test_a_second_run_replaces_an_images_crops_and_keeps_other_files(tmp_path):
 
 
 def test_a_tracked_object_gets_its_best_view_in_its_last_class(tmp_path):
+    CropWriter(tmp_path, ["cat"], []).add(Path("a.mp4"), replace(frame_result(0, BOXES), tracks=np.array([8, 9])))
     writer = CropWriter(tmp_path, ["cat", "dog"], [])
     for number, (score, label) in enumerate([(0.6, 0), (0.9, 0), (0.7, 1)]):
         result = replace(frame_result(number, [[0, 0, 10 + number, 10]], [label]), tracks=np.array([4]))

@@ -63,7 +63,7 @@ def find(
     """
     check_options(threshold)
     job = Job.of(inputs, chosen_format(as_json, as_csv, as_counts), out, crops, every, track)
-    concept, model = concept_from_options(like, unlike, saved), _load(source, device)
+    concept, model = concept_from_options(like, unlike, saved), load_model(source, device)
     from popout.cli.folder_job import run
 
     raise typer.Exit(run(job, lambda images: model.find_many(images, concept, threshold), [concept.name or UNNAMED]))
@@ -114,7 +114,7 @@ def detect(
     if examples or saved or not source:
         images = [file for file in job.files if not is_video(file)]
         concepts = concepts_from_options(examples, [*(saved or []), *further], images, report)
-    model = _load(source, device)
+    model = load_model(source, device)
     classes = [str(concept.name) for concept in concepts] if concepts else model.classes
     if not classes:
         raise InputError(f"{source} has no classes of its own; give --examples PATH or --concept FILE, or train it")
@@ -141,7 +141,7 @@ def identify(
       popout identify crops/ --like dog1.jpg --like dog2.jpg
     """
     images, concept = list_images(inputs), concept_from_options(like, unlike, saved)
-    model = _load(source, device)
+    model = load_model(source, device)
     from popout.cli.folder_job import run_identify
 
     format: Format = "json" if as_json else "table"
@@ -171,13 +171,13 @@ def discover(
     """
     check_options(threshold, top, sampling)
     job = Job.of(inputs, chosen_format(as_json, as_csv, as_counts), out, crops, every, track)
-    model = _load(source, device)
+    model = load_model(source, device)
     from popout.cli.folder_job import run
 
     raise typer.Exit(run(job, lambda images: model.discover_many(images, top, threshold, sampling)))
 
 
-def _load(source: str | None, device: str) -> "Model":
+def load_model(source: str | None, device: str) -> "Model":
     """Load a model. Garbage collection skips torch's objects, which saves half a second at import and exit."""
     gc.disable()
     try:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from popout.cli.concept import concept_from_options
 from popout.cli.options import Device, Like, Source, Unlike
-from popout.cli.predict import Crops, Saved, Threshold, _load
+from popout.cli.predict import Crops, Saved, Threshold, load_model
 from popout.cli.report import UNNAMED, Counts, Csv, Json, Report, chosen_format
 from popout.errors import InputError
 from popout.io.folders import relative_names
@@ -63,7 +63,7 @@ def search(
     check_search_options(top, threshold, checks, smallest, every)
     format, concept = chosen_format(as_json, as_csv, as_counts), concept_from_options(like, unlike, saved)
     _advise_on_size(concept, smallest)
-    model, classes, errors = _load(source, device), [concept.name or UNNAMED], []
+    model, classes, errors = load_model(source, device), [concept.name or UNNAMED], []
     from popout.io.crops import CropWriter
     from popout.retrieval import job
 

@@ -1,5 +1,6 @@
 """Writing each found object as a file of its own, in a folder for each class."""
 
+import glob
 import re
 import zlib
 from collections.abc import Iterable, Sequence
@@ -31,6 +32,7 @@ class CropWriter:
     def __init__(self, folder: Path, classes: Sequence[str], inputs: Iterable[Path]) -> None:
         self._folders = [folder / folder_name(name) for name in classes]
         self._best: dict[str, tuple[float, Path]] = {}  # The score and the file of each tracked object's crop so far.
+        self._video: Path | None = None  # The one whose objects those are.
         real, searched = folder.resolve(), [given.resolve() for given in inputs if given.is_dir()]
         if any(given == real or given.is_relative_to(one.resolve()) for given in searched for one in self._folders):
             raise InputError(f"the crops in {folder} would mix with the images that are searched; give another folder")
@@ -44,6 +46,8 @@ class CropWriter:
         A tracked object gets one file, which ends up with its best view. Otherwise each box gets one.
         """
         if result.tracks is not None and result.frame is not None:
+            if name != self._video:
+                self._start_video(name)
             for index, track in enumerate(result.tracks.tolist()):
                 self._keep_best(f"{name}_track{track}{CROP_SUFFIX}", result, index)
             return
@@ -57,6 +61,13 @@ class CropWriter:
                 write_atomically(files[result.boxes.labels[index]], png_bytes(result.crop(index)))
             elif not earlier:
                 return
+
+    def _start_video(self, name: Path) -> None:
+        """Forget the last video's objects, and remove the crops of an earlier run's tracks in this one."""
+        self._video, self._best = name, {}
+        for folder in self._folders:
+            for file in list((folder / name).parent.glob(f"{glob.escape(name.name)}_track[0-9]*{CROP_SUFFIX}")):
+                file.unlink()
 
     def _keep_best(self, name: str, result: Result, index: int) -> None:
         score, file = float(result.boxes.scores[index]), self._folders[result.boxes.labels[index]] / name
