@@ -20,7 +20,6 @@ from popout.structures.scene import Scene
 from popout.structures.tiles import Tile
 
 PRESENT = 0.5  # The score from which `find` says that the concept is there.
-COMPARED_SCORE = 0.2  # A box that scores less is not compared with the exemplars, unless it is the best.
 MAP_SIDE = 256  # Pixels along each side of a view's saliency map, where a result keeps only that.
 
 
@@ -59,18 +58,18 @@ class Query:
         return self._joined(raster, parts)
 
     def _search(self, scene: Scene, concept: Concept, threshold: float) -> Result:
-        found = self.space.model.find(scene, concept, threshold)
-        if found.score < PRESENT:
-            return found
-        boxes = found.boxes if len(found.boxes) else self.space.model.find(scene, concept, 0).boxes[:1]
-        gain = self._config.same_weight * max(0, self._likeness(scene, boxes) - self._config.same_cosine)
-        return replace(found, score=found.score / (found.score + (1 - found.score) * math.exp(-gain)))
+        """Return `find`'s result, with its score raised if it shows the very same object, whatever the threshold."""
+        config = self._config
+        found = self.space.model.find(scene, concept, min(threshold, config.compared_score))
+        score, compared = found.score, found.boxes.xyxy[found.boxes.scores >= config.compared_score]
+        if score >= PRESENT and len(compared):
+            gain = config.same_weight * max(0, self._likeness(scene, compared) - config.same_cosine)
+            score /= score + (1 - score) * math.exp(-gain)
+        kept = found.boxes.scores >= threshold
+        return replace(found, score=score, boxes=found.boxes[kept], segment=lambda _: found.instance_masks[kept])
 
-    def _likeness(self, scene: Scene, boxes: Boxes) -> float:
+    def _likeness(self, scene: Scene, xyxy: np.ndarray) -> float:
         """Encode as a crop the box that is most like an exemplar, and return its cosine to the nearest exemplar."""
-        if not len(boxes):
-            return 0
-        xyxy = boxes.xyxy[boxes.scores >= min(COMPARED_SCORE, boxes.scores.max())]
         best = xyxy[(self.space.boxes(scene, xyxy) @ self._means.T).max(1).argmax()]
         preview = scene.raster.preview
         crop = preview.crop(whole_pixels(tuple(best * preview.width / scene.width)))

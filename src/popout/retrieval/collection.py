@@ -99,7 +99,7 @@ class Collection:
         With a `scheduler`, Dask's workers do the encoding on their `device`.
         """
         listed, file_keys = list_media(self._inputs, self._all_videos), self.store.file_keys
-        keys = file_keys.refresh(self._inputs, listed, self._on_error)
+        keys = file_keys.refresh(self._inputs, track(listed, "Files"), self._on_error)
         self._files = [file for file, key in zip(listed, keys, strict=True) if key is not None]
         self.keys = np.array([key for key in keys if key is not None], np.int64)
         with file_keys.orphans() as orphans:

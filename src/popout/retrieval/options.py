@@ -32,6 +32,7 @@ class RankingConfig:
     """How candidates are chosen and ranked."""
 
     negative_share: float = 0.3  # Share of the counter-examples' mean that is subtracted from the query's vector.
+    compared_score: float = 0.2  # Only a box that scores this much may be compared with the exemplars as a crop.
     same_cosine: float = 0.4  # An object whose crop is nearer than this to an exemplar's may be the very same one.
     same_weight: float = 25  # Logits that a hit gains for each unit of cosine beyond that.
     part_share: float = 0.7  # A tile's box is only a part if this share of it lies in a larger box from another view.

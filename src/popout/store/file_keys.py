@@ -8,7 +8,6 @@ from pathlib import Path
 
 from popout.errors import InputError, OnError
 from popout.io.files import file_sha256
-from popout.io.progress import track
 
 KEY_DIGITS = 15  # Of a SHA-256 in hexadecimal. They fit a signed 64-bit integer.
 SAVE_EVERY = 200  # Files that are hashed between two commits.
@@ -42,10 +41,10 @@ class FileKeys:
                 known |= {name: (stamp, key) for name, stamp, key in rows}
         return known
 
-    def refresh(self, inputs: Sequence[Path], files: Sequence[Path], on_error: OnError) -> list[int | None]:
+    def refresh(self, inputs: Sequence[Path], files: Iterable[Path], on_error: OnError) -> list[int | None]:
         """Return the key of each of the `files`, or None if it can't be read, and forget deleted files of `inputs`."""
         known, keys, changed = self.remembered(inputs), list[int | None](), list[tuple[bytes, str, int]]()
-        for file in track(files, "Files"):
+        for file in files:
             name = absolute_bytes(file)
             try:
                 status = file.stat()

@@ -1,0 +1,1 @@
+"""The benchmarks of `popout search`. docs/collection.md has their commands and results."""
