@@ -1,6 +1,7 @@
 """Make the guides' pictures by running their commands on generated scenes: python -m examples.guide_pictures docs"""
 
 import contextlib
+import io
 import json
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from skimage import data
 
+from benchmarks import browsers
 from popout.data.sample import write_sample
 from popout.structures.drawing import captioned
 
@@ -86,6 +88,23 @@ def adapting() -> dict[str, Image.Image]:
     }
 
 
+def editing(file: Path) -> None:
+    """Draw one box on a photograph in `popout label`, and save a screenshot with the suggestions. It needs Chromium."""
+    Path("coins").mkdir()
+    for number in range(3):
+        Image.fromarray(data.coins()).rotate(90 * number, expand=True).save(f"coins/coins_{number}.jpg", quality=95)
+    with browsers.labelling(Path("coins"), Path("edited")) as address, browsers.start("chromium", Path.cwd()) as driver:
+        user = browsers.Hands(driver)
+        driver.set_window_size(1060, 800)
+        user.visit(address)
+        user.drag(181, 104, 228, 146)
+        user.type_name("coin")
+        user.until(lambda: len(user.boxes()) > 1, 600)
+        user.rested()
+        user.click("#zoom")
+        Image.open(io.BytesIO(driver.get_screenshot_as_png())).convert("RGB").save(file, quality=82)
+
+
 def save_row(panels: dict[str, Image.Image], file: Path) -> None:
     """Save pictures side by side, each under its caption."""
     row = [np.asarray(captioned(ImageOps.pad(picture, PANEL), title)) for title, picture in panels.items()]
@@ -97,3 +116,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
         for name, guide in (("labelled", labelling), ("found", searching), ("adapted", adapting)):
             save_row(guide(), out / f"{name}.jpg")
+        editing(out / "editor.jpg")

@@ -10,11 +10,11 @@ import yaml
 from selenium.webdriver import Keys
 
 import popout
+from benchmarks import browsers
 from popout.annotation.edits import Edits
 from popout.annotation.naming import Naming
 from popout.annotation.review import PageImage, write_page
 from popout.io.exports.export import Label, LabelledImage
-from tests import browsers
 from tests.blocks import blocks
 
 ODD = '</script><img src=x onerror="document.title=1"> é'
@@ -28,6 +28,8 @@ def downloads(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["chromium", "firefox"])
 def user(request, downloads):
+    if not shutil.which(browsers.DRIVERS[request.param]):
+        pytest.skip(f"needs {browsers.DRIVERS[request.param]} on PATH")
     with browsers.start(request.param, downloads) as driver:
         yield browsers.Hands(driver)
 

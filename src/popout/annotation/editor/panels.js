@@ -117,8 +117,8 @@ function drawModel() {
   const trained = status.learnt ? `Trained on ${counted(status.learnt, "finished image")}.` : "";
   byId("activity").textContent = status.activity.replace(/(?<=\w)$/, "…");
   byId("trained").textContent = status.training ? "Training on your finished images…" : trained;
-  byId("searching").hidden = !["Searching this image", "Loading the model"].includes(status.activity);
-  byId("searching").textContent = `${status.activity}…`;
+  byId("searching").hidden = !status.searching;
+  byId("searching").textContent = status.activity === "Loading the model" ? "Loading the model…" : "Looking for more…";
   byId("problems").hidden = !status.problems.length;
   byId("problem-count").textContent = counted(status.problems.length, "problem");
   refill(byId("problem-list"), status.problems, () => status.problems.map((text) => element("li", {}, text)));

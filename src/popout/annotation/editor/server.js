@@ -44,7 +44,7 @@ export async function follow() {
       if (news.revision !== revision || JSON.stringify(news.status) !== JSON.stringify(state.status)) changed();
       [revision, state.status] = [news.revision, news.status];
     } catch {
-      if (state.status) state.status = { ...state.status, activity: STOPPED };
+      if (state.status) state.status = { ...state.status, activity: STOPPED, searching: false };
       changed();
       await pause();
     }

@@ -29,6 +29,8 @@ type ImageRow = [string, string | null, string | null, number | null, number | n
 
 interface Status {
   activity: string;
+  /** Whether suggestions for the open image are on their way. */
+  searching: boolean;
   training: boolean;
   /** The number of finished images that the model was last trained on. */
   learnt: number;

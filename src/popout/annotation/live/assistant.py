@@ -1,6 +1,7 @@
 """The model beside the editor. It does one piece of work at a time, always the one that the user will need first."""
 
 import hashlib
+import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -13,13 +14,14 @@ import numpy as np
 from popout.annotation.image_files import ImageFile
 from popout.annotation.inputs import LEARNT_MODEL, learnt_model
 from popout.annotation.live.exemplars import Concepts, Plan, make_plan
+from popout.annotation.live.first_look import FirstLook
+from popout.annotation.live.lessons import Lessons
 from popout.annotation.live.ordering import most_instructive
 from popout.annotation.live.session import Session
 from popout.annotation.live.suggestions import Search, Suggestions
 from popout.annotation.live.training import Training, TrainingJob, effort_for, is_due, training_entries
 from popout.annotation.predict import predict_scenes
 from popout.annotation.predictions import Predictions
-from popout.annotation.rescoring import Rescorer, Reviewed
 from popout.annotation.review import MIN_SCORE
 from popout.errors import InputError, PopoutError
 from popout.io.progress import watching
@@ -27,7 +29,6 @@ from popout.model import load
 from popout.structures.scene import Scene
 
 KEPT_SCENES = 4  # Encoded images in memory, so that searching the open one again is quick.
-RESCORING_IMAGES = 100  # The scores learn from this many of the latest images.
 
 Work = tuple[str, Callable[[], object]]  # What the page calls it, and what does it.
 
@@ -52,7 +53,6 @@ class Assistant:
         )  # It is called between tiles, and waits while a click is served.
         self.concepts = Concepts(session)
         self._plans: tuple[object, Plan] | None = None
-        self._rescorers: tuple[object, str, Rescorer] | None = None
         self._visited: set[int] = set()
         self._offered: int | None = None  # The open image, if it was made ready as the next one.
         self._described: dict[str, int] = {}  # When each image had last been edited as its boxes were described.
@@ -69,18 +69,21 @@ class Assistant:
             learnt = (chosen := learnt_model(session.out)) and load(chosen.folder, self.device)
         if not learnt:
             session.out.state.learnt = {}
+            shutil.rmtree(session.out.work / LEARNT_MODEL, ignore_errors=True)
         self.model = learnt or load(session.model.folder, self.device)
         self._own_classes = self.model.classes if learnt or not session.examples else []
         self.scene: Callable[[ImageFile], Scene] = lru_cache(KEPT_SCENES)(
             lambda image: self.model.encode(session.library.read(image))
         )
-        self._warm = None
+        self._lessons, self._warm = Lessons(session, self.model.manifest.fingerprint), None
+        is_slow = session.model.source == "accurate" and not learnt
+        self._first_look = FirstLook(session.library, self.device) if is_slow else None
 
     @property
     def plan(self) -> Plan:
         """What the images should be searched for now."""
         session = self.session
-        version = session.edit_count, self.model, sum(bool(session.indices.get(key)) for key in [*session.edits.boxes])
+        version = session.edit_count, self.model
         if not self._plans or self._plans[0] != version:
             self._plans = version, make_plan(session, self.model.manifest.fingerprint, self._own_classes)
         return self._plans[1]
@@ -119,8 +122,11 @@ class Assistant:
     def _is_current(self, index: int) -> bool:
         return bool((found := self._found(index)) and found.search.signature == self.plan.search.signature)
 
-    def _open_needs_search(self) -> bool:
-        """Boxes must not change under the user's hands, unless they have just shown the model something new."""
+    def open_needs_search(self) -> bool:
+        """Return whether the open image is to be searched.
+
+        Its boxes must not change under the user's hands, unless they have just shown the model something new.
+        """
         index, search = self.session.open_index, self.plan.search
         if index is None or not search.classes or not self._is_open_for_work(index):
             return False
@@ -136,7 +142,10 @@ class Assistant:
         if index == self.next_index:
             self._offered, self.next_index = index if self._found(index) else None, None
         self._visited.add(index)
-        if self._open_needs_search():
+        if self.open_needs_search():
+            known = found.search.classes if (found := self._found(index)) else {}
+            if self._first_look and self.plan.search.classes.keys() - known.keys():
+                return "Searching this image", partial(self._glance, index, self._first_look)
             return "Searching this image", partial(self.search, index)
         if not session.open_is_edited and self._is_open_for_work(index) and self._needs_rescoring(index):
             return "", partial(self._rescore, index)
@@ -146,11 +155,21 @@ class Assistant:
             return "", partial(self._warm_up, index)
         return None
 
+    def _glance(self, index: int, first_look: FirstLook) -> None:
+        """Give an image rough suggestions, which lack every class's exemplars and so are replaced at once."""
+        session, plan = self.session, self.plan
+        with session.reading(index):
+            image, rough = session.identify(index), Search(classes=dict.fromkeys(plan.search.classes, "rough"))
+            old = self._found(index) or Suggestions(session.library.size(image), [], rough)
+            self._suggest(image.key, replace(old, search=rough), first_look(image, self.concepts(plan)))
+
     def _warm_up(self, index: int) -> None:
         """Encode the image on which the first box will be drawn, for the search and for the segmenter."""
         self._warm = index
         with self.session.reading(index):
-            scene = self.scene(self.session.identify(index))
+            scene = self.scene(image := self.session.identify(index))
+            if self._first_look:
+                self._first_look.scene(image)
             if self.model.config.segmenter.enabled:
                 self.model.segment(scene, np.array([[0.25, 0.25, 0.75, 0.75]]) * (scene.raster.size * 2))
 
@@ -194,7 +213,7 @@ class Assistant:
 
         def between_tiles(_: int) -> None:
             self.give_way()
-            if not patient and index != session.open_index and self._open_needs_search():
+            if not patient and index != session.open_index and self.open_needs_search():
                 raise _Overtaken
 
         with self.lock, session.reading(index), watching(between_tiles):
@@ -210,7 +229,7 @@ class Assistant:
             self._suggest(image.key, Suggestions(found.size, [], plan.search, look=look), found)
 
     def _suggest(self, key: str, old: Suggestions, found: Predictions | None) -> None:
-        naming, (version, rescorer) = self.session.naming, self._rescorer()
+        naming, (version, rescorer) = self.session.naming, self._lessons()
         boxes = old.boxes
         if found is not None:
             found = rescorer(found.identified().renamed(naming.name_of)).renamed(naming.label_of).rounded()
@@ -221,41 +240,11 @@ class Assistant:
     def _needs_rescoring(self, index: int) -> bool:
         found = self._found(index)
         ours = found and found.search.model == self.model.manifest.fingerprint
-        return bool(found and ours and found.rescoring != self._rescorer()[0])
+        return bool(found and ours and found.rescoring != self._lessons()[0])
 
     def _rescore(self, index: int) -> None:
         key = self.session.library.images[index].key
         self._suggest(key, self.session.suggestions[key], self.session.store.read_described(key, "candidates"))
-
-    def _rescorer(self) -> tuple[str, Rescorer]:
-        """Return what the edits have taught about this model's candidates, and a hash of those edits."""
-        session, fingerprint = self.session, self.model.manifest.fingerprint
-        if not self._rescorers or self._rescorers[0] != (
-            asked := (session.edit_count, session.open_index, fingerprint)
-        ):
-            with session.lock:
-                asked = session.edit_count, session.open_index, fingerprint
-                edits, naming = session.edits, session.naming
-                ours = [key for key, found in session.suggestions.items() if found.search.model == fingerprint]
-                in_hand = {key for key in ours if session.open_index in session.indices[key]}
-                times = {key: edits.changed_at(key) for key in ours if key not in in_hand or edits.is_finished(key)}
-                keys = sorted(filter(times.get, times), key=times.__getitem__)[-RESCORING_IMAGES:]
-                taught = {key: (naming.named(edits.on(key)), edits.is_finished(key)) for key in keys}
-            lesson = fingerprint, [(key, times[key]) for key in keys], [naming.name_of(one) for one in naming.labels]
-            version = hashlib.sha256(repr(lesson).encode()).hexdigest()[:16]
-            if self._rescorers and self._rescorers[1] == version:
-                self._rescorers = asked, *self._rescorers[1:]
-                return self._rescorers[1:]
-
-            def candidates(key: str) -> list[Predictions]:
-                found = session.store.read_described(key, "candidates")
-                return [found.identified().renamed(naming.name_of)] if found else []
-
-            reviewed = [Reviewed(found, *taught[key]) for key in keys for found in candidates(key)]
-            centre = np.concatenate([one.found.descriptions for one in reviewed] or [np.zeros((0, 1))])
-            others = (found for key in ours for found in candidates(key))
-            self._rescorers = asked, version, Rescorer(reviewed, others, centre.sum(0) / max(len(centre), 1))
-        return self._rescorers[1:]
 
     def _describe(self, index: int, edited_at: int) -> None:
         """Describe an image's confirmed boxes, so that the grid of crops can tell the odd ones."""

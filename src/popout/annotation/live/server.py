@@ -23,7 +23,7 @@ from popout.errors import InputError, PopoutError
 from popout.io.limits import MAX_REQUEST_BYTES
 from popout.io.options import check_annotate_options
 
-POLL_SECONDS, POLL_STEP = 1, 0.02  # A request for changes waits up to this long for one, and looks this often.
+POLL_SECONDS, POLL_STEP = 0.4, 0.02  # A request for changes waits up to this long for one, and looks this often.
 HEADERS = {
     "Referrer-Policy": "same-origin",  # The token is in the page's address.
     "X-Content-Type-Options": "nosniff",
@@ -96,12 +96,11 @@ def _routes(bench: Workbench) -> APIRouter:
 
     @routes.get("/changes")
     async def changes(since: Annotated[int, Query(ge=0)]) -> Response:
-        status = bench.status()
         for _ in range(round(POLL_SECONDS / POLL_STEP)):
             await asyncio.sleep(POLL_STEP)
-            if session.revision != since or bench.status() != status:
+            if session.revision != since:
                 break
-        return _json(await run_in_threadpool(session.changes, since) | {"status": bench.status()})
+        return await run_in_threadpool(lambda: _json(session.changes(since) | {"status": bench.status()}))
 
     @routes.post("/edits", status_code=204)
     def edits(given: Annotated[list[Any], Body()]) -> None:

@@ -49,7 +49,7 @@ class Session:
         self.edits = Edits()
         self.edits.absorb(read_edits(out.path))
         self.edits.add_given(given_boxes(out))
-        self.edit_count = 0  # It grows with every action.
+        self.edit_count = 0  # It grows whenever there is more to learn from.
         self._naming: Naming | None = None
         self._log: list[Edit | int] = []  # An edit, or the index of an image whose row has changed.
         self._labelled_as: dict[str, set[str]] = defaultdict(set)  # The keys that an image name had when it was edited.
@@ -112,6 +112,9 @@ class Session:
                 ):
                     self.suggestions[image.key] = found
                 self._log.append(index)
+                if image.key in self.edits.boxes:  # Its boxes can serve as exemplars now.
+                    self.edit_count += 1
+                    self.changed.set()
                 if earlier := self._labelled_as.get(image.name, set()) - {image.key}:
                     self._follow(earlier, [image])
                     if not self.edits.changed_at(image.key) and not self.edits.on(image.key):

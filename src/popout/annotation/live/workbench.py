@@ -120,6 +120,7 @@ class Workbench:
         assistant, state = self.assistant, self.session.out.state
         return {
             "activity": assistant.activity if assistant else "" if self._assistant.done() else "Loading the model",
+            "searching": assistant.open_needs_search() if assistant else not self._assistant.done(),
             "training": bool(assistant and assistant.is_training),
             "learnt": state.learnt.get("finished", 0),
             "next": assistant and assistant.next_index,
