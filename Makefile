@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 PORT ?= 5000
 DEVICE ?= cpu
 BIN := .venv/bin
@@ -12,7 +12,8 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 demo: install  ## build, serve and query the sample's model, then draw the bundled model's answers
 	$(BIN)/python -m examples.demo
 
-test: install
+test: install node_modules/.package-lock.json
+	npm run --silent check
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -22,10 +23,13 @@ test: install
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "popout needs Python 3.11 or later: set PYTHON")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "popout needs Python 3.14: set PYTHON")'
+	test "$$($(BIN)/python -V 2>&1)" = "$$($(PYTHON) -V)" || $(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --silent --no-audit --no-fund
 
 repro: install
 	$(BIN)/dvc repro $(STAGE)

@@ -1,7 +1,7 @@
 # From the repository's root:
 #   docker build -f serving/Dockerfile -t popout .                              for a CPU
 #   docker build -f serving/Dockerfile -t popout --build-arg TORCH_INDEX= .     for CUDA, which torch's default build has
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ENV HF_HUB_DISABLE_TELEMETRY=1 PIP_NO_CACHE_DIR=1

@@ -36,7 +36,7 @@ export const thumbnailAddress = (image) =>
 
 /** Keep up with the model's suggestions, and with the edits of other tabs. */
 export async function follow() {
-  for (let revision = facts.revision; ; ) {
+  for (let revision = facts.revision; ;) {
     try {
       const news = await request(`changes?since=${revision}`);
       for (const edit of news.edits) edits.put(edit);
