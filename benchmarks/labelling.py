@@ -55,7 +55,7 @@ class User:
     session: Session
     assistant: Assistant
     min_iou: float
-    clock: "itertools.count[int]"
+    clock: itertools.count[int]
 
     def wait(self) -> None:
         """Let the model do its urgent work."""

@@ -41,7 +41,7 @@ class Result:
     names: list[str]  # The classes that `boxes.labels` index.
 
 
-def load(name: str | None = None, device: str = "auto") -> "OwlVit":
+def load(name: str | None = None, device: str = "auto") -> OwlVit:
     """Load the checkpoint `name`, by default B/32, in 16 bits where the device has instructions for them."""
     chosen = choose_device(device)
     return OwlVit(str(choose_precision(chosen).floats).removeprefix("torch."), "sdpa", str(chosen), name or REPOSITORY)

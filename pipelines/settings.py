@@ -165,7 +165,7 @@ class Paper(Section):
     proposals: int
 
     @model_validator(mode="after")
-    def _check(self) -> "Paper":
+    def _check(self) -> Paper:
         self.config()
         return self
 

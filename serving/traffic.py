@@ -63,7 +63,7 @@ def _agree(given: Any, expected: Any, tolerance: float) -> bool:
     if isinstance(expected, dict):
         return all(_agree(given[name], v, 1.1e-4 if name == "score" else tolerance) for name, v in expected.items())
     if isinstance(expected, list):
-        return len(given) == len(expected) and all(map(_agree, given, expected, [tolerance] * len(given)))
+        return len(given) == len(expected) and all(map(_agree, given, expected, [tolerance] * len(given), strict=True))
     return given == expected if isinstance(expected, str) else abs(given - expected) <= tolerance
 
 

@@ -330,7 +330,7 @@ class ModelConfig:
         return json.dumps(asdict(self), indent=2).encode() + b"\n"
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "ModelConfig":
+    def from_dict(cls, stored: dict[str, Any]) -> ModelConfig:
         """Rebuild a stored configuration. A missing field raises a KeyError, and never takes today's default."""
         return _rebuilt(cls, stored)
 

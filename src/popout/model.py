@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -29,10 +28,8 @@ from popout.structures.scene import Scene
 
 METHODS = {"fast": "popout.inference.fast:Fast", "paper": "popout.papers.method:Paper"}  # Each is imported when used.
 
-Outcome = TypeVar("Outcome")
 
-
-def load(source: str | os.PathLike[str] | None = None, device: str = "auto") -> "Model":
+def load(source: str | os.PathLike[str] | None = None, device: str = "auto") -> Model:
     """Load a model by name, from a folder, or from the MLflow registry, as in "models:/NAME@champion".
 
     "fast" is the default. "accurate" adds a segmenter, for tighter boxes and masks. "paper" is Siva et al.'s published
@@ -187,7 +184,7 @@ class Model:
     def _scene(self, image: ImageLike | Scene) -> Scene:
         return self._method.scene(image if isinstance(image, Scene) else read_image(image, draft=self.manifest.drafts))
 
-    def _in_batches(
+    def _in_batches[Outcome](
         self,
         images: Iterable[ImageLike | Scene],
         start: Callable[[list[Scene]], Callable[[], Sequence[Outcome]]],

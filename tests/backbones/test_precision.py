@@ -100,7 +100,7 @@ def test_the_thread_count_changes_no_feature(park):
             found.append([scene.features(view).patches for view in (scene.whole, scene.as_crop)])
     finally:
         torch.set_num_threads(usual)
-    assert all(map(torch.equal, *found))
+    assert all(map(torch.equal, *found, strict=True))
 
 
 def test_a_cpu_without_avx512_agrees(model, park, cat, tmp_path):

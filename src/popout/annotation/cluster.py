@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -17,7 +17,6 @@ from popout.model import Model, load
 MAX_PENDING = 256  # The cluster holds at most this many batches at a time, so that memory stays flat.
 TIMEOUT = 30  # Seconds to wait for the scheduler, and for its first worker.
 
-Task, Item, Outcome = TypeVar("Task"), TypeVar("Item"), TypeVar("Outcome")
 
 _loading = threading.Lock()
 
@@ -28,9 +27,9 @@ class Cluster:
 
     client: Any
 
-    def map(
+    def map[Task, Item, Outcome](
         self, work: Callable[[Task, list[Item]], list[Outcome]], task: Task, batches: Iterable[list[Item]]
-    ) -> Generator[Outcome, None, None]:
+    ) -> Generator[Outcome]:
         """Call `work(task, batch)` on the workers for each batch, and yield the outcomes in any order."""
         from distributed import as_completed
 
@@ -79,7 +78,7 @@ def worker_device(device: str) -> str:
     return f"cuda:{_place_on_host(get_worker().address) % count}"
 
 
-def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+def batched[Item](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     """Yield the items in lists of `size`. The last may be shorter."""
     remaining = iter(items)
     return iter(lambda: list(islice(remaining, size)), [])
@@ -95,7 +94,9 @@ class _Sealed:
         return self.value
 
 
-def _on_worker(work: Callable[[Task, list[Item]], list[Outcome]], task: Task, batch: _Sealed) -> list[Outcome]:
+def _on_worker[Task, Item, Outcome](
+    work: Callable[[Task, list[Item]], list[Outcome]], task: Task, batch: _Sealed
+) -> list[Outcome]:
     return work(task, batch())
 
 

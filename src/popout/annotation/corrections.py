@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from popout.annotation.matching import ImageMatcher
 from popout.errors import InputError
@@ -42,7 +42,7 @@ class Correction:
     origin: Box | None = None  # Where the box was before it was moved or deleted. Nothing is suggested there again.
     withdrawn: bool = False  # The verdict was undone. It is kept so that an older file can't bring it back.
 
-    def checked(self) -> "Correction":
+    def checked(self) -> Correction:
         """Return the correction with its values in their proper types. Raise ValueError if one can't be used."""
         if not all(isinstance(flag, bool) for flag in (self.yes, self.new, self.withdrawn)):
             raise ValueError(f"a correction on {self.image} needs true or false for `yes`, `new` and `withdrawn`")
@@ -51,7 +51,7 @@ class Correction:
         xyxy, origin = _box(self.xyxy, self.image), None if self.origin is None else _box(self.origin, self.image)
         return replace(_on_image(self), label=_name(self.label), xyxy=xyxy, origin=origin)
 
-    def identified(self) -> "Correction":
+    def identified(self) -> Correction:
         """Return the correction with an identity, which is made from its content if it has none."""
         content = repr((self.label, [round(float(value), 2) for value in self.xyxy], self.yes, self.new)).encode()
         return self if self.id else replace(self, id=hashlib.sha256(content).hexdigest()[:16])
@@ -81,7 +81,7 @@ class Finished:
     at: int
     appearance: str | None = field(default=None, compare=False)
 
-    def checked(self) -> "Finished":
+    def checked(self) -> Finished:
         """As `Correction.checked`."""
         if not isinstance(self.done, bool):
             raise ValueError(f"`done` must be true or false for {self.image}")
@@ -97,7 +97,7 @@ class ClassName:
     name: str | None
     at: int
 
-    def checked(self) -> "ClassName":
+    def checked(self) -> ClassName:
         """As `Correction.checked`."""
         return replace(self, label=_name(self.label), name=None if self.name is None else _name(self.name))
 
@@ -111,7 +111,7 @@ class ClassThreshold:
     threshold: float | None
     at: int
 
-    def checked(self) -> "ClassThreshold":
+    def checked(self) -> ClassThreshold:
         """As `Correction.checked`."""
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise ValueError(f"the threshold of {self.name} must be from 0 to 1")
@@ -119,7 +119,6 @@ class ClassThreshold:
 
 
 Edit = Correction | Finished | ClassName | ClassThreshold
-ImageEdit = TypeVar("ImageEdit", Correction, Finished)
 KINDS: dict[str, type[Edit]] = {one.kind: one for one in (Correction, Finished, ClassName, ClassThreshold)}
 
 
@@ -137,7 +136,7 @@ def _name(given: object) -> str:
     return given.strip()
 
 
-def _on_image(edit: ImageEdit) -> ImageEdit:
+def _on_image[ImageEdit: (Correction, Finished)](edit: ImageEdit) -> ImageEdit:
     if not re.fullmatch(r"\w+", f"{edit.key}") or not isinstance(edit.appearance, str | None):
         raise ValueError(f"a correction on {edit.image} has a damaged `key` or `appearance`")
     return replace(edit, image=str(edit.image), key=str(edit.key))
@@ -148,7 +147,7 @@ def parse_edit(stored: Any) -> Edit:
     try:
         given = dict(stored)
         edit = KINDS[given.pop("kind", Correction.kind)](**given).checked()
-    except (KeyError, TypeError, OverflowError):
+    except KeyError, TypeError, OverflowError:
         raise ValueError(f"{stored!s:.300} should have the fields image, key, label, xyxy, yes and new") from None
     if not isinstance(edit.at, int) or not 0 <= edit.at <= LATEST:
         raise ValueError(f"{edit.at!r} is not a time")
@@ -161,7 +160,7 @@ def as_json(edit: Edit) -> dict[str, Any]:
     return {"kind": edit.kind, **values}
 
 
-def follow(edit: ImageEdit, matcher: ImageMatcher) -> list[ImageEdit]:
+def follow[ImageEdit: (Correction, Finished)](edit: ImageEdit, matcher: ImageMatcher) -> list[ImageEdit]:
     """Return an edit on each image that its own has become. That is none if the image is gone."""
     moved = []
     for match in matcher.find(edit.image, edit.key, edit.appearance):

@@ -30,7 +30,7 @@ class Edits:
         boxes = chain.from_iterable(some.values() for some in self.boxes.values())
         return chain(self.names.values(), self.thresholds.values(), boxes, self.finishes.values())
 
-    def copy(self) -> "Edits":
+    def copy(self) -> Edits:
         """Return the edits as they are now."""
         copied = Edits()
         for edit in self:

@@ -22,7 +22,7 @@ class Review:
     written: int = EARLIEST  # When the file was last changed, in milliseconds since 1970.
 
     @classmethod
-    def read(cls, path: Path) -> "Review":
+    def read(cls, path: Path) -> Review:
         """Read a file that the review page saved."""
         return cls(read_corrections(path), path.stat().st_mtime_ns // 10**6)
 

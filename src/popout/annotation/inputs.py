@@ -80,7 +80,7 @@ def follow_moves(out: OutFolder, folder: Path) -> None:
     state.folder, state.out = str(folder), str(out.path)
 
 
-def choose_model(out: OutFolder, named: "Model | PathLike | None") -> ChosenModel:
+def choose_model(out: OutFolder, named: Model | PathLike | None) -> ChosenModel:
     """Return the `named` model, or else the remembered one."""
     if named is not None and (source := _portable(named)) != out.state.model:
         out.state.model, out.state.learnt = source, {}
@@ -101,7 +101,7 @@ def learnt_model(out: OutFolder) -> ChosenModel | None:
     return None
 
 
-def _portable(model: "Model | PathLike") -> str:
+def _portable(model: Model | PathLike) -> str:
     """Return the model's name for a later run, or for a worker on another machine."""
     if isinstance(model, str) and model.startswith("models:/"):
         return model

@@ -24,7 +24,7 @@ def read_edits(folder: Path) -> list[Edit]:
     for number, line in enumerate(lines, 1):
         try:
             edits += map(parse_edit, json.loads(line))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise InputError(f"line {number} of {folder / JOURNAL} is damaged; delete that line to go on") from None
     return edits
 

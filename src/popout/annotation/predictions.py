@@ -30,27 +30,27 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, index: np.ndarray | slice | list[int]) -> "Predictions":
+    def __getitem__(self, index: np.ndarray | slice | list[int]) -> Predictions:
         kept = np.arange(len(self))[index]
         arrays = {name: getattr(self, name)[kept] for name in ("labels", "xyxy", "scores", "descriptions")}
         return replace(self, ids=None if self.ids is None else self.ids[kept], **arrays)
 
-    def identified(self) -> "Predictions":
+    def identified(self) -> Predictions:
         """Return a copy in which each box has an identity. A box keeps that when it is rescored, moved or renamed."""
         contents = (repr((label, box)) for label, box in zip(self.labels, self.xyxy.tolist(), strict=True))
         return replace(self, ids=np.array([hashlib.sha256(c.encode()).hexdigest()[:12] for c in contents], object))
 
-    def renamed(self, name_of: Callable[[str], str | None]) -> "Predictions":
+    def renamed(self, name_of: Callable[[str], str | None]) -> Predictions:
         """Return a copy with each label changed by `name_of`, and without the boxes for which that gives None."""
         names = np.array([name_of(label) for label in self.labels], object)
         return replace(self, labels=names)[names.astype(bool)]
 
-    def shifted(self, logits: np.ndarray) -> "Predictions":
+    def shifted(self, logits: np.ndarray) -> Predictions:
         """Return a copy in which the (N,) `logits` are added to the logits of the scores."""
         odds = np.exp(logits.clip(-30, 30))
         return replace(self, scores=self.scores * odds / (1 + self.scores * (odds - 1)))
 
-    def rounded(self) -> "Predictions":
+    def rounded(self) -> Predictions:
         """Return a copy with the digits that the editor gets, so that it and an export decide every box alike."""
         xyxy = self.xyxy.astype(float).round(2)
         rounded = replace(self, xyxy=xyxy, scores=self.scores.astype(float).round(4))
@@ -71,7 +71,7 @@ class Predictions:
         return save(arrays | {"text": np.frombuffer(text, np.uint8)})
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Predictions":
+    def from_bytes(cls, content: bytes) -> Predictions:
         """Read what `to_bytes` wrote."""
         arrays = load(content)
         (width, height), seconds, labels, appearance = json.loads(arrays["text"].tobytes())

@@ -46,11 +46,11 @@ class _BoxFeatures:
     sizes: np.ndarray  # (N,), the logarithm of a side
     logits: np.ndarray  # (N,), of the model's scores
 
-    def likeness(self, other: "_BoxFeatures") -> np.ndarray:
+    def likeness(self, other: _BoxFeatures) -> np.ndarray:
         """Return (N, M): how alike two sets of boxes look, from 0 to 1."""
         return (self.embeddings @ other.embeddings.T).clip(0) ** 4
 
-    def kernel(self, other: "_BoxFeatures") -> np.ndarray:
+    def kernel(self, other: _BoxFeatures) -> np.ndarray:
         """Return the (N, M) covariance of the errors in two sets of boxes' logits.
 
         Boxes err alike if they look alike or are of one size, and more so if the model scored them alike.

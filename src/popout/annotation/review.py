@@ -89,7 +89,7 @@ def read_page(folder: Path) -> tuple[dict[str, Any], list[LabelledImage]]:
         for name, key, _, width, height, boxes in data["images"]:
             labels = [_label(box, facts["names"]) for box in boxes]
             images.append(LabelledImage(Path(name), name, key, (width, height), labels))
-    except (OSError, ValueError, LookupError, TypeError):
+    except OSError, ValueError, LookupError, TypeError:
         return {}, []
     return facts, images
 

@@ -20,7 +20,7 @@ class Workers:
     """Where a task runs."""
 
     precisions: list[str]  # Of the workers' arithmetic.
-    predict: Callable[[list[Request]], Generator[Outcome, None, None]]  # It yields the images in any order.
+    predict: Callable[[list[Request]], Generator[Outcome]]  # It yields the images in any order.
 
 
 def precision_on(device: str) -> str:
@@ -33,7 +33,7 @@ def in_process(task: PredictionTask, folder: Path) -> Iterator[Workers]:
     """Run the task in this process. The model in `folder` is loaded only if there are images to predict."""
     loaded = cache(lambda: load(folder, task.device))
 
-    def predict(requests: list[Request]) -> Generator[Outcome, None, None]:
+    def predict(requests: list[Request]) -> Generator[Outcome]:
         model = loaded()
         for batch in batched(requests, LOCAL_BATCH[model.device.type]):
             yield from predict_batch(model, task, batch)

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +14,6 @@ BATCH_SIZES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128)  # A batch is padded
 MAX_GRAPHS = 64  # They share their working memory, but each keeps its inputs and outputs.
 CAPTURE_AFTER = 3  # Batches of one shape that must come before it is worth a capture.
 MAX_COUNTED = 4096  # Shapes whose batches are counted.
-
-Outputs = TypeVar("Outputs")
 
 
 def full_batch(most: int) -> int:
@@ -29,7 +27,7 @@ class _Captured(NamedTuple):
     outputs: Any
 
 
-class GraphReplay(Generic[Outputs]):
+class GraphReplay[Outputs]:
     """Wraps a function of tensors, and replays a captured graph for each shape of its inputs that keeps coming.
 
     Its first argument and its result hold batches, whose rows don't affect each other. Its other arguments apply to

@@ -35,7 +35,7 @@ def concept(
     replace(concept_from_options(like, unlike, None), name=file.stem).save(file)
 
 
-def concept_from_options(like: list[str] | None, unlike: list[str] | None, saved: Path | None) -> "Concept":
+def concept_from_options(like: list[str] | None, unlike: list[str] | None, saved: Path | None) -> Concept:
     """Return the concept that `--like` and `--unlike` describe, or the one in the file that `--concept` names."""
     from popout.io.exemplars import read_concept
     from popout.structures.concept import Concept
@@ -49,7 +49,7 @@ def concept_from_options(like: list[str] | None, unlike: list[str] | None, saved
 
 def concepts_from_options(
     examples: Path | None, saved: list[Path], images: list[Path], on_error: OnError
-) -> list["Concept"]:
+) -> list[Concept]:
     """Return a named concept for each class in `--examples`, or for each file that `--concept` names.
 
     Labels that come without their images are matched with `images`. An unusable example goes to `on_error`.
@@ -68,7 +68,7 @@ def concepts_from_options(
     return [replace(concept := Concept.load(file), name=concept.name or file.stem) for file in saved]
 
 
-def _exemplar(text: str) -> "ExemplarLike":
+def _exemplar(text: str) -> ExemplarLike:
     """Parse `dog.jpg` or `dog.jpg@40,60,300,280`. If a file has the whole text as its name, that file is meant."""
     path, at, box = text.rpartition("@")
     if not at or Path(text).exists() or not ("," in box or Path(path).is_file()):
@@ -76,7 +76,7 @@ def _exemplar(text: str) -> "ExemplarLike":
     return _image_or_frame(path), parse_box(box, text)
 
 
-def _image_or_frame(text: str) -> "ImageLike":
+def _image_or_frame(text: str) -> ImageLike:
     """Return an image's path as it is, the first frame of `clip.mp4`, or frame 120 of `clip.mp4#120`."""
     numbered = None if Path(text).exists() else re.fullmatch(r"(.+)#(\d{1,9})", text)
     path, number = (Path(numbered[1]), int(numbered[2])) if numbered else (Path(text), 0)

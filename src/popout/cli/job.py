@@ -25,7 +25,7 @@ class Job:
     @classmethod
     def of(
         cls, inputs: list[Path], format: Format, out: Path | None, crops: Path | None, every: str | None, tracked: bool
-    ) -> "Job":
+    ) -> Job:
         """Check the options, and list the files."""
         parse_every(step := "1" if every is None else every)
         files = list_media(inputs, all_videos=tracked or every is not None)

@@ -177,7 +177,7 @@ def discover(
     raise typer.Exit(run(job, lambda images: model.discover_many(images, top, threshold, sampling)))
 
 
-def load_model(source: str | None, device: str) -> "Model":
+def load_model(source: str | None, device: str) -> Model:
     """Load a model. Garbage collection skips torch's objects, which saves half a second at import and exit."""
     gc.disable()
     try:

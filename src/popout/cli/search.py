@@ -98,12 +98,12 @@ def search(
     raise typer.Exit(int(bool(errors)))
 
 
-def _print_changes(changes: "Changes") -> None:
+def _print_changes(changes: Changes) -> None:
     if changes.encoded or changes.dropped:
         print(f"Index updated: {changes.encoded:,} encoded, {changes.dropped:,} dropped.", file=sys.stderr)
 
 
-def _advise_on_size(concept: "Concept", smallest: int) -> None:
+def _advise_on_size(concept: Concept, smallest: int) -> None:
     """Say so if boxed exemplars show that the objects are too small for the index to see."""
     contexts = [exemplar.context for exemplar in concept.like if exemplar.context]
     small = [

@@ -72,7 +72,7 @@ class Dataset:
         unique = {record.key: record for record in self.records if record.split in ("train", "corpus")}
         return [unique[key] for key in sorted(unique)]
 
-    def moved(self, old: Path, new: Path) -> "Dataset":
+    def moved(self, old: Path, new: Path) -> Dataset:
         """Return the data set with each path below the folder `old` moved below `new`."""
 
         def move(path: str) -> str:
@@ -94,7 +94,7 @@ class Dataset:
         write_atomically(path, json.dumps({"version": VERSION, **stored}).encode())
 
     @classmethod
-    def load(cls, path: Path) -> "Dataset":
+    def load(cls, path: Path) -> Dataset:
         """Read a data set that `save` wrote."""
         stored = json.loads(path.read_bytes())
         if stored.pop("version") != VERSION:

@@ -55,7 +55,7 @@ class EncodedCrops:
     @classmethod
     def create(
         cls, folder: Path, objects: list[tuple[str | None, str, list[float]]], copies: int, config: EncoderConfig
-    ) -> "EncodedCrops":
+    ) -> EncodedCrops:
         """Make empty arrays in `folder` for `objects`, each given as its label, its image's key and its box."""
         (folder / "objects.json").write_text(json.dumps({"objects": objects, "copies": copies}))
         cells, channels = max_cells(config.crop_patches), config.width

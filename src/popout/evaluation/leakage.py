@@ -42,7 +42,7 @@ class Sketch:
     detail: float  # The root mean square of the differences between the thumbnail's neighbouring pixels.
 
     @classmethod
-    def of(cls, image: ImageLike) -> "Sketch":
+    def of(cls, image: ImageLike) -> Sketch:
         """Sketch an image. Raises `InputError` if it can't be read."""
         grey = read_image(image, draft=True).preview.convert("L").convert("F")
         thumbnail = np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BILINEAR))

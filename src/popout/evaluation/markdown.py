@@ -10,7 +10,9 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     """Return a table whose header is the first row. Markdown's special characters in cells are escaped."""
     cells = [[re.sub(r"([|<\[*`\\])", r"\\\1", " ".join(str(cell).split())) for cell in row] for row in rows]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-    lines = (map(str.ljust, row, widths) for row in (cells[0], ["-" * width for width in widths], *cells[1:]))
+    lines = (
+        map(str.ljust, row, widths, strict=True) for row in (cells[0], ["-" * width for width in widths], *cells[1:])
+    )
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

@@ -72,13 +72,13 @@ class PixelAccumulator:
     everywhere: np.ndarray = field(default_factory=lambda: np.zeros(LEVELS, np.int64))
 
     @classmethod
-    def of(cls, saliency: np.ndarray, mask: np.ndarray) -> "PixelAccumulator":
+    def of(cls, saliency: np.ndarray, mask: np.ndarray) -> PixelAccumulator:
         """Count a map (H, W) in [0, 1] against a boolean `mask` (H, W). A masked array's hidden pixels don't count."""
         levels = (saliency * LEVELS).astype(np.intp).clip(max=LEVELS - 1)
         counted = levels[np.ma.filled(mask, False)], levels[~np.ma.getmaskarray(mask)]
         return cls(*(np.bincount(values, minlength=LEVELS)[::-1] for values in counted))
 
-    def __add__(self, other: "PixelAccumulator") -> "PixelAccumulator":
+    def __add__(self, other: PixelAccumulator) -> PixelAccumulator:
         return PixelAccumulator(self.on_objects + other.on_objects, self.everywhere + other.everywhere)
 
     def equal_error_precision(self) -> float:

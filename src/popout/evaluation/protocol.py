@@ -56,7 +56,7 @@ class Protocol:
     held_out: list[str]
 
     @classmethod
-    def draw(cls, dataset: Dataset, split: str, exemplars: int, sets: int, max_images: int) -> "Protocol":
+    def draw(cls, dataset: Dataset, split: str, exemplars: int, sets: int, max_images: int) -> Protocol:
         """Choose up to `max_images` of a split, and for each class `sets` sets of `exemplars` training objects."""
         drawn = draw_sets(dataset.labelled("train"), exemplars, sets)
         return cls(some_images(dataset.labelled(split), max_images), drawn, dataset.mask_classes, dataset.held_out)

@@ -31,7 +31,7 @@ def write_report(evaluation: Evaluation, predictions: Predictions, file: Path) -
     """Write the scores, precision-recall curves, the confusion matrix and pictures of the worst mistakes."""
     names, threshold = predictions.names, evaluation.threshold
     mistakes = find_mistakes(predictions.boxes, predictions.truths, names, threshold)
-    curves = map(_curves, names, predictions.rankings(), evaluation.classes.values())
+    curves = map(_curves, names, predictions.rankings(), evaluation.classes.values(), strict=True)
     key = (
         f'<span class="key" style="border-color: {TRUE_COLOUR}">Your label</span> '
         f'<span class="key" style="border-color: {PREDICTED_COLOUR}">The model\'s box</span>'

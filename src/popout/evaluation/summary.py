@@ -95,7 +95,7 @@ def scores_table(classes: Mapping[str, Scores], mean: Scores) -> list[str]:
     """Return the lines of that table, aligned for a terminal."""
     rows = [list(map(printable, row)) for row in score_rows(classes, mean)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]) for row in rows]
 
 
 def enough_images(mean: Scores) -> bool:

@@ -1,7 +1,6 @@
 """Feeding a stream of images to a method in batches, so that a GPU and the host seldom wait for each other."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 from popout.errors import InputError
 from popout.inference.threads import in_threads
@@ -10,11 +9,8 @@ from popout.structures.scene import Scene
 BATCH_PIXELS = 30_000_000  # The most pixels of decoded images in one batch, and about the most that wait for it.
 FIRST_AHEAD = 4  # Images that are decoded ahead before the size of any is known.
 
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
-
-def in_batches(
+def in_batches[Item, Outcome](
     images: Iterable[Item],
     read: Callable[[Item], Scene],
     start: Callable[[list[Scene]], Callable[[], Sequence[Outcome]]],
@@ -35,7 +31,7 @@ def in_batches(
     yield from earlier
 
 
-def attempted(work: Callable[[Item], Outcome], item: Item) -> Outcome | InputError:
+def attempted[Item, Outcome](work: Callable[[Item], Outcome], item: Item) -> Outcome | InputError:
     """Return the outcome of `work` on one item, or the error that the item caused."""
     try:
         return work(item)
@@ -43,14 +39,16 @@ def attempted(work: Callable[[Item], Outcome], item: Item) -> Outcome | InputErr
         return error
 
 
-def or_raise(outcome: Outcome | InputError) -> Outcome:
+def or_raise[Outcome](outcome: Outcome | InputError) -> Outcome:
     """Return the outcome for one item of a batch, or raise the error that the item caused."""
     if isinstance(outcome, InputError):
         raise outcome
     return outcome
 
 
-def _scenes(images: Iterable[Item], read: Callable[[Item], Scene], most_ahead: int) -> Iterator[Scene | InputError]:
+def _scenes[Item](
+    images: Iterable[Item], read: Callable[[Item], Scene], most_ahead: int
+) -> Iterator[Scene | InputError]:
     if not most_ahead:
         yield from (attempted(read, image) for image in images)
         return
@@ -77,7 +75,7 @@ def _batches(scenes: Iterable[Scene | InputError], size: int) -> Iterator[list[S
         yield batch
 
 
-def _finished(
+def _finished[Outcome](
     batch: list[Scene | InputError], finish: Callable[[], Sequence[Outcome]]
 ) -> Iterator[Outcome | InputError]:
     outcomes = iter(finish())

@@ -1,7 +1,7 @@
 """What a method must provide for `Model` to run it. Each method has its own type of scene."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,11 +12,8 @@ from popout.structures.raster import Raster
 from popout.structures.result import Result
 from popout.structures.scene import Scene
 
-SceneType = TypeVar("SceneType", bound=Scene)
-SceneInput = TypeVar("SceneInput", bound=Scene, contravariant=True)
 
-
-class TopDownHalf(Protocol[SceneInput]):
+class TopDownHalf[SceneInput: Scene](Protocol):
     """The half of a model that searches from exemplars."""
 
     def prepare(self, concept: Concept) -> object:
@@ -32,7 +29,7 @@ class TopDownHalf(Protocol[SceneInput]):
         """Return the probability that the object which fills the scene is of the concept's class."""
 
 
-class BottomUpHalf(Protocol[SceneInput]):
+class BottomUpHalf[SceneInput: Scene](Protocol):
     """The half of a model that needs no exemplars."""
 
     def discover(self, scene: SceneInput, top: int, threshold: float, sampling: str | None) -> Result:
@@ -46,21 +43,21 @@ Finish = Callable[[], Sequence[Result | InputError]]  # It waits for the device,
 
 
 @runtime_checkable
-class BatchedTopDown(Protocol[SceneInput]):
+class BatchedTopDown[SceneInput: Scene](Protocol):
     """A top-down half that can search many scenes at once."""
 
     def start_detecting(self, scenes: Sequence[SceneInput], concepts: Sequence[Concept], threshold: float) -> Finish:
         """Start `detect` on each scene. With one concept, that is `find`."""
 
 
-class ClosedSetPart(BatchedTopDown[SceneInput], Protocol):
+class ClosedSetPart[SceneInput: Scene](BatchedTopDown[SceneInput], Protocol):
     """The part of a trained model that finds its own classes, beside any other concepts."""
 
     concepts: list[Concept]  # One of each class, with its name.
 
 
 @runtime_checkable
-class BatchedBottomUp(Protocol[SceneInput]):
+class BatchedBottomUp[SceneInput: Scene](Protocol):
     """A bottom-up half that can work on many scenes at once."""
 
     def start_discovering(
@@ -69,7 +66,7 @@ class BatchedBottomUp(Protocol[SceneInput]):
         """Start `discover` on each scene."""
 
 
-class Method(Protocol[SceneType]):
+class Method[SceneType: Scene](Protocol):
     """A loaded `fast` or `paper` model. A half that the model lacks is None."""
 
     top_down: TopDownHalf[SceneType] | None

@@ -5,10 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
 
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 MAX_THREADS = 8  # More would only wait for Python's lock.
 
 
@@ -17,7 +14,9 @@ def _pool(process: int) -> ThreadPoolExecutor:  # A forked process has none of i
     return ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1), "popout")
 
 
-def in_threads(work: Callable[[Item], Outcome], items: Iterable[Item], ahead: Callable[[], int]) -> Iterator[Outcome]:
+def in_threads[Item, Outcome](
+    work: Callable[[Item], Outcome], items: Iterable[Item], ahead: Callable[[], int]
+) -> Iterator[Outcome]:
     """Yield the outcome of `work` on each item, in order, while threads work on the next `ahead()` items.
 
     `items` are read only by the caller's thread.

@@ -109,7 +109,7 @@ def _cut(raster: Raster, window: tuple[int, int, int, int]) -> Raster:
 def _checked_box(box: Sequence[float] | np.ndarray, raster: Raster) -> tuple[int, int, int, int]:
     try:
         x0, y0, x1, y1 = values = [float(value) for value in ([] if isinstance(box, str | bytes) else box)]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"the box of {raster.name} must be four numbers: x0, y0, x1, y1") from None
     width, height = raster.rgb.size
     where = f"{raster.name}@{','.join(f'{value:g}' for value in values)}"

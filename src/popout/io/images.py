@@ -127,7 +127,7 @@ def _opened(source: object, name: str, max_pixels: int) -> Iterator[Any]:
             yield image
     except InputError:
         raise
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+    except Image.DecompressionBombError, Image.DecompressionBombWarning:
         raise TooLargeError(
             f"{name} has more than {max_pixels / 1e6:g} megapixels; scale it down or cut it up"
         ) from None

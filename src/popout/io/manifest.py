@@ -59,7 +59,7 @@ class Manifest:
         write_atomically(folder / MANIFEST_FILE, json.dumps(stored, indent=2).encode() + b"\n")
 
     @classmethod
-    def parse(cls, content: bytes, origin: Path) -> "Manifest":
+    def parse(cls, content: bytes, origin: Path) -> Manifest:
         """Parse the bytes of a manifest. `origin` is the folder or archive that errors name."""
         try:
             stored = json.loads(content)
@@ -78,7 +78,7 @@ class Manifest:
         return manifest
 
     @classmethod
-    def read(cls, folder: Path) -> "Manifest":
+    def read(cls, folder: Path) -> Manifest:
         """Read a model's manifest, and check the hash of every file that it lists."""
         if not (folder / MANIFEST_FILE).is_file():
             raise ModelError(f"{folder} is not a model: give a folder with a {MANIFEST_FILE}, or models:/NAME@ALIAS")

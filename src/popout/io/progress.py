@@ -4,9 +4,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _watcher: ContextVar[Callable[[int], None]] = ContextVar("watcher", default=lambda steps: None)
 
@@ -24,7 +21,7 @@ def watching(watcher: Callable[[int], None]) -> Iterator[None]:
         _watcher.reset(token)
 
 
-def watched(items: Iterable[T], total: int | None = None) -> Iterator[T]:
+def watched[T](items: Iterable[T], total: int | None = None) -> Iterator[T]:
     """Yield `items`, and tell the watcher. `total` is their work in passes of an encoder, by default one each."""
     watcher = _watcher.get()
     watcher(len(items) if total is None and isinstance(items, Sized) else total or 0)
@@ -33,7 +30,7 @@ def watched(items: Iterable[T], total: int | None = None) -> Iterator[T]:
         yield item
 
 
-def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+def track[T](items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     """As `watched`, with a progress bar if standard error is a terminal. `total` counts items that have no length."""
     total = len(items) if isinstance(items, Sized) else total
     items = watched(items, total)

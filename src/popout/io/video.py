@@ -85,7 +85,7 @@ def sample_count(path: Path, every: int | str = 1) -> int | None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator["_Video"]:
+def _opened(path: Path) -> Iterator[_Video]:
     """Open a video. FFmpeg's errors, also those inside the block, become `InputError`s."""
     try:
         # Given a name and not a file, FFmpeg would take what comes before a colon for a protocol.

@@ -22,7 +22,7 @@ class Crops:
     colours: Tensor  # (B, N, 3)
 
     @classmethod
-    def of(cls, crops: list[Features], config: EncoderConfig, opacities: list[Tensor | None] | None = None) -> "Crops":
+    def of(cls, crops: list[Features], config: EncoderConfig, opacities: list[Tensor | None] | None = None) -> Crops:
         """Pad and stack encoded crops. `opacities` gives the opaque share of each cell of a transparent one."""
         rows = []
         for crop, opacity in zip(crops, opacities or [None] * len(crops), strict=True):
@@ -36,7 +36,7 @@ class Crops:
         return cls(patches, intermediate, torch.stack([crop.embedding for crop in crops]), layouts, colours)
 
     @classmethod
-    def from_box(cls, view: Features, shares: Sequence[float], config: EncoderConfig) -> "Crops":
+    def from_box(cls, view: Features, shares: Sequence[float], config: EncoderConfig) -> Crops:
         """Sample a scene's features inside one box, whose xyxy are `shares` of the view, as though it were a crop."""
         samples = int(config.crop_patches**0.5)
         steps = (torch.arange(samples, device=view.patches.device) + 0.5) / samples

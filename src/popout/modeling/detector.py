@@ -64,17 +64,17 @@ class HeadOutputs:
         return self.presence_logits[0].lerp(self.presence_logits[1], (1 - self.base_class) / 2)
 
     @classmethod
-    def join(cls, parts: Sequence["HeadOutputs"]) -> "HeadOutputs":
+    def join(cls, parts: Sequence[HeadOutputs]) -> HeadOutputs:
         """Concatenate the outputs for several concepts."""
         fields = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(torch.cat(each, dim) for each, dim in zip(fields, _CONCEPT_DIMS, strict=True)))
 
-    def of(self, concepts: Tensor) -> "HeadOutputs":
+    def of(self, concepts: Tensor) -> HeadOutputs:
         """Return the outputs for the concepts that have these indices."""
         fields = zip(vars(self).values(), _CONCEPT_DIMS, strict=True)
         return HeadOutputs(*(values.index_select(dim, concepts) for values, dim in fields))
 
-    def against(self, negatives: "HeadOutputs", config: DetectorConfig) -> "HeadOutputs":
+    def against(self, negatives: HeadOutputs, config: DetectorConfig) -> HeadOutputs:
         """Lower the logits wherever the counter-examples fit better than the exemplars. The head barely heeds them."""
         lead, weight = negatives.cosines - self.cosines, config.negative_weight
         where = (F.logsigmoid(self.mask_logits) + 8 * self.cosines).softmax(-1)

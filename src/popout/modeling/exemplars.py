@@ -28,7 +28,7 @@ class Exemplars:
     concepts: Tensor  # (E,), the index of each one's concept.
 
     @classmethod
-    def join(cls, parts: Sequence["Exemplars"], concepts: Sequence[int]) -> "Exemplars":
+    def join(cls, parts: Sequence[Exemplars], concepts: Sequence[int]) -> Exemplars:
         """Concatenate batches, giving all the exemplars of each batch the concept that `concepts` lists for it."""
         return cls(
             torch.cat([part.templates for part in parts]),

@@ -5,7 +5,6 @@ M is the number of concepts, K of each one's exemplars, U of its counter-example
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -44,10 +43,7 @@ class ExemplarPriors:
     log_sides: Tensor  # (..., M, K), in cells of each view that is searched. It is NaN where the scale is unknown.
 
 
-Batched = TypeVar("Batched")
-
-
-def concatenate(parts: Sequence[Batched]) -> Batched:
+def concatenate[Batched](parts: Sequence[Batched]) -> Batched:
     """Join prompts or priors into one batch. The concepts must have equal numbers of exemplars."""
     return parts[0] if len(parts) == 1 else map_tensors(lambda *each: torch.cat(each), *parts)
 

@@ -18,7 +18,7 @@ class TopDown(nn.Module):
         self.association, self.detector = Association(config), Detector(config)
         self.eval()
 
-    def load_weights(self, weights: dict[str, Tensor]) -> "TopDown":
+    def load_weights(self, weights: dict[str, Tensor]) -> TopDown:
         """Load the tensors of a model of any format, and return this module."""
         for old, new in FORMAT_2_NAMES.items():
             weights = {name.replace(old, new): tensor for name, tensor in weights.items()}

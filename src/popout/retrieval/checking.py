@@ -75,7 +75,7 @@ class Query:
         crop = preview.crop(whole_pixels(tuple(best * preview.width / scene.width)))
         return float((self._tokens @ self.space.crops([Raster(crop, None, scene.raster.name)])[1][0]).max())
 
-    def _joined(self, raster: Raster, parts: list["_Part"]) -> Result:
+    def _joined(self, raster: Raster, parts: list[_Part]) -> Result:
         """Make one result of several views', with one box for each object."""
         masks = Masks.join([part.masks for part in parts])
         boxes = Boxes.of(masks.xyxy, np.concatenate([part.scores for part in parts]))
@@ -105,7 +105,7 @@ class _Part:
     saliency: np.ndarray  # (MAP_SIDE, MAP_SIDE), over the window.
 
     @classmethod
-    def of(cls, found: Result, window: Tile) -> "_Part":
+    def of(cls, found: Result, window: Tile) -> _Part:
         (x, y, _, _), masks = window, found.instance_masks
         moved = replace(masks, windows=np.add(masks.windows, (x, y) * 2), xyxy=np.add(found.boxes.xyxy, (x, y) * 2))
         point = found.point[0] + x, found.point[1] + y

@@ -24,7 +24,7 @@ class Access:
     origins: list[str]
 
     @classmethod
-    def of(cls, host: str, origins: Sequence[str] = ()) -> "Access":
+    def of(cls, host: str, origins: Sequence[str] = ()) -> Access:
         """Read the keys from the environment. A `host` that others can reach needs long ones."""
         try:
             private = host == "localhost" or ip_address(host).is_loopback

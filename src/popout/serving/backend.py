@@ -213,5 +213,5 @@ class Backend:
                 if response.ok:
                     return await response.json()
                 raise PopoutError(f"TorchServe refused {method} {path}: {await response.text()}; see {self._logs}")
-        except (aiohttp.ClientError, TimeoutError):
+        except aiohttp.ClientError, TimeoutError:
             raise PopoutError(f"TorchServe doesn't answer; see {self._logs}") from None

@@ -38,7 +38,7 @@ class Capacity:
         queue: int = QUEUE,
         large_workers: int | None = None,
         budget: int = BUDGET,
-    ) -> "Capacity":
+    ) -> Capacity:
         """Return the capacity for `device`, with defaults that suit this machine where an option is None."""
         if device not in ("auto", "cpu", "cuda"):
             raise InputError(f"--device must be auto, cpu or cuda, not {device!r}; CUDA_VISIBLE_DEVICES picks GPUs")

@@ -29,7 +29,7 @@ class Reply:
     headers: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, status: int, fields: dict[str, object], headers: dict[str, str] | None = None) -> "Reply":
+    def of(cls, status: int, fields: dict[str, object], headers: dict[str, str] | None = None) -> Reply:
         """Return a reply whose body is `fields` as JSON."""
         return cls(status, "application/json", json.dumps(fields).encode() + b"\n", headers or {})
 

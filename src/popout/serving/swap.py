@@ -21,7 +21,7 @@ def swap(source: str, folder: Path) -> str:
             control.connect(str(run / SOCKET))
             control.sendall(request)
             error, version = json.loads(control.makefile().readline())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise InputError(f"no server of yours is running in {folder}; give its --port or --dir") from None
     if error:
         raise ModelError(f"{error}. The server answers with {version}.")

@@ -39,7 +39,7 @@ class Job:
         return b"".join([json.dumps(vars(self) | {"files": sizes}).encode(), b"\n", *self.files.values()])
 
     @classmethod
-    def unpack(cls, packed: bytes) -> "Job":
+    def unpack(cls, packed: bytes) -> Job:
         """Return the job that `pack` made these bytes of."""
         job = json.loads((stream := BytesIO(packed)).readline())
         return cls(**job | {"files": {name: stream.read(size) for name, size in job["files"].items()}})

@@ -26,7 +26,7 @@ class Store:
     @classmethod
     def for_computation(
         cls, root: Path, weights: str, precision: str, configuration: object, packages: Collection[str] = ()
-    ) -> "Store":
+    ) -> Store:
         """Open the store below `root` that holds the results of one exact computation.
 
         Other `weights` (a hash), another `precision`, another `configuration` (by its repr), other library versions

@@ -29,7 +29,7 @@ class CorpusEntry:
     prototypes: Tensor  # (P, D) int8
 
     @classmethod
-    def of(cls, embedding: Tensor, projected: Tensor, attention: Tensor, count: int) -> "CorpusEntry":
+    def of(cls, embedding: Tensor, projected: Tensor, attention: Tensor, count: int) -> CorpusEntry:
         """Cluster an image's `projected` patches (N, D) into `count` prototypes, favouring those with `attention`."""
         return cls(embedding, quantise(cluster(projected[None], 1 + attention.view(1, -1).float(), count)[0]))
 
@@ -42,7 +42,7 @@ class Corpus:
     prototypes: Tensor  # (images, P, D)
 
     @classmethod
-    def build(cls, entries: Iterable[CorpusEntry], max_count: int) -> "Corpus":
+    def build(cls, entries: Iterable[CorpusEntry], max_count: int) -> Corpus:
         """Build a corpus in one pass over `entries`, of which there are from 1 to `max_count`."""
         first, count = next(entries := iter(entries)), 0
         prototypes = first.prototypes.new_empty(max_count, *first.prototypes.shape)
@@ -88,7 +88,7 @@ class Corpus:
         save_tensors({"prototypes": self.prototypes}, folder / PROTOTYPES_FILE)
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device) -> "Corpus":
+    def load(cls, folder: Path, device: torch.device) -> Corpus:
         """Read the corpus from a model's folder."""
         return cls(ImageIndex.load(folder), **load_file(folder / PROTOTYPES_FILE, str(device)))
 

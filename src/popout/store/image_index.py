@@ -38,7 +38,7 @@ class ImageIndex:
     stored: np.ndarray  # The index, serialised.
 
     @classmethod
-    def build(cls, vectors: Iterable[np.ndarray], by_cosine: bool) -> "ImageIndex":
+    def build(cls, vectors: Iterable[np.ndarray], by_cosine: bool) -> ImageIndex:
         """Index `vectors` (D,) in one pass: unit ones `by_cosine` in 8 bits, and others by distance in 16."""
         faiss, index = import_faiss(), None
         for vector in vectors:
@@ -78,6 +78,6 @@ class ImageIndex:
         write_atomically(folder / INDEX_FILE, self.stored.tobytes())
 
     @classmethod
-    def load(cls, folder: Path) -> "ImageIndex":
+    def load(cls, folder: Path) -> ImageIndex:
         """Read the index from a model's folder."""
         return cls(np.fromfile(folder / INDEX_FILE, np.uint8))

@@ -25,7 +25,7 @@ class RegionIndex:
     memory: np.ndarray | None = None  # The bytes that `index` points into, which must outlive it.
 
     @classmethod
-    def build(cls, entries: Iterable[Entries], width: int, sample: np.ndarray | None = None) -> "RegionIndex":
+    def build(cls, entries: Iterable[Entries], width: int, sample: np.ndarray | None = None) -> RegionIndex:
         """Index vectors of `width` channels. With a `sample` of them they are clustered, and otherwise in one list."""
         faiss, centres = import_faiss(), np.zeros((1, width), np.float32)
         if sample is not None:
@@ -44,7 +44,7 @@ class RegionIndex:
         return cls(index)
 
     @classmethod
-    def open(cls, memory: np.ndarray) -> "RegionIndex":
+    def open(cls, memory: np.ndarray) -> RegionIndex:
         """Use the bytes from `to_bytes` in place. If they are a mapped file, a search reads only the lists it needs."""
         faiss = import_faiss()
         return cls(faiss.read_index(faiss.ZeroCopyIOReader(faiss.swig_ptr(memory), len(memory))), memory)

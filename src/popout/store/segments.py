@@ -47,7 +47,7 @@ class Segment:
     regions: RegionIndex
 
     @classmethod
-    def read(cls, path: Path) -> "Segment":
+    def read(cls, path: Path) -> Segment:
         """Open a segment, which is a NumPy array followed by a faiss index. The index is mapped, and not read."""
         with path.open("rb") as file:
             views = np.load(file)
@@ -71,7 +71,7 @@ class Selection:
         parts = (segment.views[allowed] for segment, allowed in zip(self.segments, self.allowed, strict=True))
         return np.concatenate([np.zeros(0, VIEW), *parts])
 
-    def where(self, wanted: Callable[[np.ndarray], np.ndarray]) -> "Selection":
+    def where(self, wanted: Callable[[np.ndarray], np.ndarray]) -> Selection:
         """Return those of the views for which `wanted`, given an array of views, gives true."""
         pairs = zip(self.segments, self.allowed, strict=True)
         return Selection(self.segments, [allowed & wanted(segment.views) for segment, allowed in pairs])
@@ -192,7 +192,7 @@ def _check_format(root: Path) -> None:
     """Refuse a store that a newer popout wrote, and mark any other folder as a store of this version."""
     try:
         version = int(json.loads((root / FORMAT_FILE).read_bytes())["version"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         write_atomically(root / FORMAT_FILE, json.dumps({"format": FORMAT, "version": VERSION}).encode() + b"\n")
         return
     if version > VERSION:

@@ -1,17 +1,13 @@
 """Keeping dataclasses of tensors in the store."""
 
-from typing import Generic, TypeVar
-
 import torch
 from safetensors.torch import load, save
 
 from popout.errors import ModelError
 from popout.store.cache import Store
 
-T = TypeVar("T")
 
-
-class TensorStore(Generic[T]):
+class TensorStore[T]:
     """A `Store` whose entries are instances of `kind`, a dataclass of tensors. They are read onto `device`."""
 
     def __init__(self, store: Store, kind: type[T], device: torch.device) -> None:

@@ -4,14 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-Array = TypeVar("Array", np.ndarray, "Tensor")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,25 +27,25 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, index: int | slice | np.ndarray | list[int]) -> "Boxes":
+    def __getitem__(self, index: int | slice | np.ndarray | list[int]) -> Boxes:
         return Boxes(self.xyxy[index].reshape(-1, 4), self.scores[index].reshape(-1), self.labels[index].reshape(-1))
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, float]]:
         return zip(self.xyxy, self.scores.tolist(), strict=True)
 
     @classmethod
-    def of(cls, xyxy: object, scores: object, labels: object = None) -> "Boxes":
+    def of(cls, xyxy: object, scores: object, labels: object = None) -> Boxes:
         """Make boxes from any sequences, which may be empty."""
         boxes = cls(np.asarray(xyxy, np.float32).reshape(-1, 4), np.asarray(scores, np.float32).reshape(-1))
         return boxes if labels is None else replace(boxes, labels=np.asarray(labels, np.int64).reshape(-1))
 
     @classmethod
-    def join(cls, parts: list["Boxes"]) -> "Boxes":
+    def join(cls, parts: list[Boxes]) -> Boxes:
         """Concatenate one or more sets of boxes."""
         return cls.of(*map(np.concatenate, zip(*((p.xyxy, p.scores, p.labels) for p in parts), strict=True)))
 
 
-def area(xyxy: Array) -> Array:
+def area[Array: (np.ndarray, "Tensor")](xyxy: Array) -> Array:
     """Return the areas (...) of boxes (..., 4)."""
     return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])
 
@@ -57,13 +55,13 @@ def side(xyxy: tuple[float, float, float, float]) -> float:
     return math.sqrt((xyxy[2] - xyxy[0]) * (xyxy[3] - xyxy[1]))
 
 
-def paired_intersection(a: Array, b: Array) -> Array:
+def paired_intersection[Array: (np.ndarray, "Tensor")](a: Array, b: Array) -> Array:
     """Return the shared areas (...) of two arrays or tensors of boxes (..., 4) that broadcast together."""
     width, height = (a[..., i + 2].clip(max=b[..., i + 2]) - a[..., i].clip(min=b[..., i]) for i in (0, 1))
     return width.clip(min=0) * height.clip(min=0)
 
 
-def paired_iou(a: Array, b: Array) -> Array:
+def paired_iou[Array: (np.ndarray, "Tensor")](a: Array, b: Array) -> Array:
     """Return the IoUs (...) of two arrays or tensors of boxes (..., 4) that broadcast together."""
     shared = paired_intersection(a, b)
     return shared / (area(a) + area(b) - shared).clip(min=1e-9)

@@ -68,7 +68,7 @@ class Concept:
         return save(arrays, {FORMAT: json.dumps({"version": VERSION, "name": self.name, **listed})})
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Concept":
+    def load(cls, path: str | os.PathLike[str]) -> Concept:
         """Read a concept that `save` wrote."""
         try:
             with safe_open(path, "numpy") as file:

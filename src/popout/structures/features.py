@@ -25,11 +25,11 @@ class Features:
         """The grid's rows and columns."""
         return self.patches.shape[-3], self.patches.shape[-2]
 
-    def unbind(self) -> list["Features"]:
+    def unbind(self) -> list[Features]:
         """Return each view of a batch."""
         return [Features(*view) for view in zip(*(batch.unbind() for batch in vars(self).values()), strict=True)]
 
-    def part(self, rows: Tensor | slice, columns: Tensor | slice) -> "Features":
+    def part(self, rows: Tensor | slice, columns: Tensor | slice) -> Features:
         """Return some of the cells, as though they were a view of their own."""
         grids = {name: grid[rows, columns] for name, grid in vars(self).items() if name != "embedding"}
         attention = grids["attention"].float() + 1e-3

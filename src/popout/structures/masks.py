@@ -27,23 +27,23 @@ class Masks:
     def __len__(self) -> int:
         return len(self.grids)
 
-    def __getitem__(self, index: int | slice | np.ndarray | list[int]) -> "Masks":
+    def __getitem__(self, index: int | slice | np.ndarray | list[int]) -> Masks:
         chosen = np.arange(len(self))[index].reshape(-1)
         return Masks([self.grids[i] for i in chosen.tolist()], self.windows[chosen], self.xyxy[chosen], self.size)
 
     @classmethod
-    def of(cls, probabilities: Sequence[np.ndarray], windows: object, xyxy: object, size: tuple[int, int]) -> "Masks":
+    def of(cls, probabilities: Sequence[np.ndarray], windows: object, xyxy: object, size: tuple[int, int]) -> Masks:
         """Make masks from grids of probabilities from 0 to 1, and any sequences of windows and boxes."""
         grids = [np.rint(255.0 * grid).astype(np.uint8) for grid in probabilities]
         return cls(grids, np.asarray(windows, float).reshape(-1, 4), np.asarray(xyxy, float).reshape(-1, 4), size)
 
     @classmethod
-    def join(cls, parts: Sequence["Masks"]) -> "Masks":
+    def join(cls, parts: Sequence[Masks]) -> Masks:
         """Concatenate one or more sets of masks of one image."""
         windows, xyxy = np.concatenate([p.windows for p in parts]), np.concatenate([p.xyxy for p in parts])
         return cls([grid for part in parts for grid in part.grids], windows, xyxy, parts[0].size)
 
-    def within(self, xyxy: np.ndarray) -> "Masks":
+    def within(self, xyxy: np.ndarray) -> Masks:
         """Return the same masks, cut to other boxes (N, 4)."""
         return replace(self, xyxy=xyxy)
 

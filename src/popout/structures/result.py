@@ -77,7 +77,7 @@ class Result:
             boxes = [box | {"track": track} for box, track in zip(boxes, self.tracks.tolist(), strict=True)]
         return {**scored(self.raster, self.score), "point": [round(value, 2) for value in self.point], "boxes": boxes}
 
-    def to_supervision(self, masks: bool = True) -> "supervision.Detections":
+    def to_supervision(self, masks: bool = True) -> supervision.Detections:
         """Return the boxes as a `supervision.Detections`, with the (N, H, W) masks unless `masks` is false."""
         try:
             import supervision

@@ -1,11 +1,9 @@
 """A decoded image, with everything that has been computed from it."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 from popout.structures.raster import Raster
-
-T = TypeVar("T")
 
 
 class Scene:
@@ -19,7 +17,7 @@ class Scene:
     def __repr__(self) -> str:
         return f"Scene({self.raster.name!r}, {self.width} x {self.height})"
 
-    def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def derived[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """Return the value that is cached under `key`, calling `compute` the first time."""
         if key not in self._derived:
             self._derived[key] = compute()

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import is_dataclass
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-
-Nested = TypeVar("Nested")  # A tensor, or dataclasses, tuples and lists that hold tensors and plain values.
 
 
 @cache
@@ -32,10 +30,10 @@ def upload(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
     return pinned.to(device, non_blocking=True)
 
 
-class Download(Generic[Nested]):
+class Download:
     """Tensors on their way to the host. The host waits for them once, and only when it calls `wait`."""
 
-    def __init__(self, tensors: Nested, device: torch.device) -> None:
+    def __init__(self, tensors: Any, device: torch.device) -> None:
         self._copies = map_tensors(lambda tensor: tensor.to("cpu", non_blocking=True), tensors)
         self._done = torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
 
@@ -64,7 +62,7 @@ def leaves(nested: Any) -> Iterator[Any]:
         yield from leaves(part)
 
 
-def stacked(parts: Sequence[Nested]) -> Nested:
+def stacked[Nested](parts: Sequence[Nested]) -> Nested:
     """Stack the tensors of nested values of one form along a new first dimension."""
     return map_tensors(lambda *each: torch.stack(each) if len(each) > 1 else each[0][None], *parts)
 

@@ -22,7 +22,7 @@ class Search:
     signature: str = ""  # It differs between two searches that may find other boxes.
     classes: Mapping[str, str] = field(default_factory=dict)  # By label: SETTLED, or a hash of its few exemplars.
 
-    def lacks(self, present: "Search") -> bool:
+    def lacks(self, present: Search) -> bool:
         """Return whether the `present` search has a new class, or new exemplars of a class that has few."""
         return any(self.classes.get(label) != state for label, state in present.classes.items())
 

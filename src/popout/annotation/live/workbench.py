@@ -53,7 +53,7 @@ class Workbench:
             assistant.close()
 
     @property
-    def assistant(self) -> "Assistant | None":
+    def assistant(self) -> Assistant | None:
         """The model's side of the editor, once it has loaded."""
         return self._assistant.result() if self._assistant.done() and not self._assistant.exception() else None
 

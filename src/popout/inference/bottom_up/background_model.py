@@ -47,7 +47,7 @@ class BackgroundModel:
     noise: Tensor  # (scenes,), how far the rarest patches of an ordinary frame are from their best matches.
 
     @classmethod
-    def fit(cls, embeddings: Tensor, frame: Callable[[int], Frame], model: ModelConfig) -> "BackgroundModel":
+    def fit(cls, embeddings: Tensor, frame: Callable[[int], Frame], model: ModelConfig) -> BackgroundModel:
         """Find the scenes among images in any order, from their `embeddings` (images, C) and each one's `frame`."""
         unit, config = F.normalize(embeddings.float(), dim=1), model.background
         cells = max_cells(model.encoder.scene_patches)
@@ -81,7 +81,7 @@ class BackgroundModel:
         save_tensors(dict(zip(STORED, self._tensors(), strict=True)), folder / BACKGROUND_FILE)
 
     @classmethod
-    def load(cls, folder: Path, config: BackgroundConfig, device: torch.device) -> "BackgroundModel":
+    def load(cls, folder: Path, config: BackgroundConfig, device: torch.device) -> BackgroundModel:
         """Read the background model from a model's folder."""
         return cls(config, *map(load_file(folder / BACKGROUND_FILE, str(device)).__getitem__, STORED))
 

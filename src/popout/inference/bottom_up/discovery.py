@@ -72,7 +72,7 @@ class Discoverer:
     @classmethod
     def load(
         cls, folder: Path, config: ModelConfig, device: torch.device, outliner: Outliner | None = None
-    ) -> "Discoverer":
+    ) -> Discoverer:
         """Read this half from a model's folder."""
         head, background = SaliencyHead(config), BackgroundModel.load(folder, config.background, device)
         head.load_state_dict(load_file(folder / BOTTOM_UP_FILE))

@@ -38,7 +38,7 @@ class ViewDetections:
     maps: DetectorMaps | None = None
 
     @classmethod
-    def blank(cls, view: View, shape: tuple[int, int], concepts: int) -> "ViewDetections":
+    def blank(cls, view: View, shape: tuple[int, int], concepts: int) -> ViewDetections:
         """Return the detections of a view of one flat colour."""
         cells = np.zeros((concepts, *shape), np.float32)
         xyxy = np.zeros((cells[0].size, 4), np.float32)

@@ -77,7 +77,7 @@ class Sought:
     competitions: list[Competition]
 
     @classmethod
-    def of(cls, competitions: Sequence[Sequence[SupportFeatures]], tiling: TilingConfig) -> "Sought":
+    def of(cls, competitions: Sequence[Sequence[SupportFeatures]], tiling: TilingConfig) -> Sought:
         """Batch the concepts of each competition."""
         by_shape = defaultdict(list)
         for one in dict.fromkeys(one for supports in competitions for one in _with_negatives(supports)):

@@ -28,11 +28,11 @@ class EncodedExemplar:
     region: Exemplars
     aspect: float  # Width over height.
     context: Context | None
-    without_context: "EncodedExemplar | None" = None
+    without_context: EncodedExemplar | None = None
     margin: np.ndarray | None = None  # From `measure_margin`.
 
     @property
-    def bare(self) -> "EncodedExemplar":
+    def bare(self) -> EncodedExemplar:
         """The exemplar as it would be if only its crop had been given."""
         return self.without_context or self
 
@@ -81,15 +81,15 @@ class SupportFeatures:
     regions: Exemplars
     contexts: list[Context]  # Of the exemplars that were given as boxes.
     margins: list[np.ndarray]  # Of those whose margin has been measured.
-    negatives: "SupportFeatures | None"  # The counter-examples, as a concept of their own.
+    negatives: SupportFeatures | None  # The counter-examples, as a concept of their own.
 
     @classmethod
     def of(
         cls, like: Sequence[EncodedExemplar], unlike: Sequence[EncodedExemplar], association: Association
-    ) -> "SupportFeatures":
+    ) -> SupportFeatures:
         """Combine a concept's encoded exemplars and counter-examples."""
 
-        def support(wanted: Sequence[EncodedExemplar], unwanted: Sequence[EncodedExemplar]) -> "SupportFeatures":
+        def support(wanted: Sequence[EncodedExemplar], unwanted: Sequence[EncodedExemplar]) -> SupportFeatures:
             counts = [len(wanted), len(unwanted)]
             cropped = torch.cat([one.cropped for one in (*wanted, *unwanted)])[None].split(counts, 1)
             liked, unliked = torch.cat([one.in_scene for one in (*wanted, *unwanted)])[None].split(counts, 1)

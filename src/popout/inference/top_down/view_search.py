@@ -33,7 +33,7 @@ class Views:
     seams: Tensor  # (V, 4), whether the image goes on beyond the view's left, top, right and bottom edge.
 
     @classmethod
-    def of(cls, views: list[SceneView]) -> "Views":
+    def of(cls, views: list[SceneView]) -> Views:
         """Encode views of one shape if need be, and batch them."""
         encode_views(views)
         device = views[0][0].encoder.device
@@ -70,7 +70,7 @@ class ViewSearch:
         self._views, self._heads, self._config = views, heads, config
 
     @classmethod
-    def single(cls, scene: PatchScene, view: View, heads: TopDown, config: ModelConfig) -> "ViewSearch":
+    def single(cls, scene: PatchScene, view: View, heads: TopDown, config: ModelConfig) -> ViewSearch:
         """Return a search of one view, whose tensors have no batch dimension."""
         return cls(map_tensors(lambda batch: batch[0], Views.of([(scene, view)])), heads, config)
 

@@ -70,7 +70,7 @@ class Network(nn.Module):
         save_tensors(self.state_dict(), file, {"layout": json.dumps(vars(self.layout))})
 
     @classmethod
-    def load(cls, file: Path) -> "Network":
+    def load(cls, file: Path) -> Network:
         """Read a network that `save` wrote."""
         with safe_open(file, "pt") as stored:
             network = cls(Layout(**json.loads(stored.metadata()["layout"])))

@@ -31,7 +31,7 @@ class WindowSearcher:
         self._sets: WeakKeyDictionary[Concept, Tensor] = WeakKeyDictionary()
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device, proposer: Proposer) -> "WindowSearcher":
+    def load(cls, folder: Path, device: torch.device, proposer: Proposer) -> WindowSearcher:
         """Read this half from a model's folder."""
         return cls(Network.load(folder / TOP_DOWN_FILE).to(device), proposer)
 

@@ -62,7 +62,7 @@ class WindowSum:
     peak: tuple[float, float]  # The centre of the highest cell or, if no window counts, of the best window.
 
     @classmethod
-    def of(cls, windows: Boxes) -> "WindowSum":
+    def of(cls, windows: Boxes) -> WindowSum:
         """Add up the scores of the windows that score over 0.5."""
         counted = windows[windows.scores > 0.5]
         xs, ys = np.unique(counted.xyxy[:, ::2]), np.unique(counted.xyxy[:, 1::2])

@@ -51,7 +51,7 @@ class PixelCorpus:
     ends: np.ndarray  # (1 + images,), the offsets between them.
 
     @classmethod
-    def load(cls, folder: Path) -> "PixelCorpus | None":
+    def load(cls, folder: Path) -> PixelCorpus | None:
         """Read the corpus from a model's folder, or return None if it has none."""
         if not (folder / IMAGES_FILE).exists():
             return None

@@ -42,7 +42,7 @@ class Truth:
     concepts: Tensor  # (T,), the index of each one's concept, or -1 if its class is not sought.
     difficult: Tensor  # (T,), true for one that is neither a target nor background.
 
-    def of(self, concepts: Sequence[int]) -> "Truth":
+    def of(self, concepts: Sequence[int]) -> Truth:
         """Return the truth for a search of only these concepts."""
         numbers = torch.full_like(self.concepts, -1)
         for number, concept in enumerate(concepts):
@@ -72,7 +72,7 @@ class _Style:
     margin: float  # Some people draw boxes with room around the object.
 
     @classmethod
-    def draw(cls, records: Sequence[Record], random: np.random.Generator) -> "_Style":
+    def draw(cls, records: Sequence[Record], random: np.random.Generator) -> _Style:
         typical = math.sqrt(np.median([area(np.array(i.xyxy)) for r in records for i in r.instances or []]))
         scale = min(1, random.uniform(12, 40) / typical) if random.random() < 0.3 else 1
         margin = random.uniform(1.1, 1.6) if random.random() < 0.1 else 1

@@ -32,7 +32,7 @@ class Example:
 
     @classmethod
     @torch.no_grad()
-    def compute(cls, episode: Episode, for_ranker: bool) -> "Example":
+    def compute(cls, episode: Episode, for_ranker: bool) -> Example:
         """Run the encoder and the detector. Features take most of the memory, and are kept only `for_ranker`."""
         sought = episode.sought
         inputs = episode.search.region_inputs(sought.competitions[0], episode.search.detect(sought)[0])
