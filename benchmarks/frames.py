@@ -15,7 +15,7 @@ def mosaic(photographs: Sequence[Path], across: int, random: np.random.Generator
     """Return a frame that is a grid of `across` x `across` random photographs."""
     frame, (width, height) = Image.new("RGB", SIZE), (length // across for length in SIZE)
     for place, chosen in enumerate(random.choice(len(photographs), across**2)):
-        photograph = read_image(photographs[chosen]).rgb.resize((width, height))
+        photograph = read_image(photographs[int(chosen)]).rgb.resize((width, height))
         frame.paste(photograph, (place % across * width, place // across * height))
     return frame
 

@@ -45,7 +45,11 @@ def main(folder: Path, images: int | None, count: int, classes: list[str] | None
     draw.shuffle(entries)
     images = images or len(entries) * 4 // 5
     truth = {entry.image: {one.label for one in entry.instances or []} for entry in entries[:images]}
-    labels, model, concepts = classes or sorted(set().union(*truth.values())), popout.load(), {}
+    labels, model, concepts = (
+        classes or sorted(set().union(*truth.values())),
+        popout.load(),
+        dict[str, popout.Concept](),
+    )
     for label in draw.sample(labels, len(labels)):
         common = sum(label in present for present in truth.values()) >= TOP
         if common and len(concepts) < count and (crops := draw_exemplars(entries[images:], label, draw)):

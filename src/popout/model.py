@@ -214,7 +214,7 @@ class Model:
             if not closed_set:
                 raise InputError("this model has no classes of its own; give concepts, or make one with popout train")
             given = closed_set.concepts
-        concepts = [given] if isinstance(given, Concept | str) else list(given)
+        concepts: list[Concept] = [given] if isinstance(given, Concept | str) else list(given)
         top_down = self._top_down(*concepts)
         if not 1 <= len(concepts) <= MAX_CLASSES:
             raise InputError(f"detect takes 1 to {MAX_CLASSES} concepts, not {len(concepts)}")

@@ -44,7 +44,7 @@ from popout.annotation.stability import statistics_sample
 from popout.annotation.summary import Estimate, Summary
 from popout.annotation.workers import Workers, in_process, on_cluster, precision_on
 from popout.errors import InputError, ModelError, OnError
-from popout.io.classes import read_class_concepts
+from popout.io.classes import read_classes
 from popout.io.options import check_annotate_options, check_class_count
 from popout.io.progress import track
 from popout.io.sampling import parse_every
@@ -264,7 +264,8 @@ class _Run:
             labels = [replace(one, outline=outlines.get(one.xyxy)) for one in labeller.labels(image.key, found)]
             return Labelled(found.size, labels, found.as_labels(), oddness(found) | oddness(described(labels, found)))
 
-        concepts = read_class_concepts(self.model.folder, self.own_classes) | self.concepts
+        own = read_classes(self.model.folder)[0] if self.own_classes else []
+        concepts = dict(zip(self.own_classes, own, strict=True)) | self.concepts
         common = images, label, appearances, self.edits, self.naming, concepts, whole
         publish(self.out, Publication(*common, self.given.examples, trial=trial), self.summary)
         if not trial:

@@ -94,7 +94,7 @@ class Report:
     def _write(self, header: list[str], rows: list[list[Any]]) -> None:
         """Print rows of CSV. Users' text is quoted, since some spreadsheets split rows at semicolons too."""
         if not self._started:
-            quoting = csv.QUOTE_MINIMAL if all(map(str.isidentifier, header)) else csv.QUOTE_ALL
+            quoting: Literal[0, 1] = csv.QUOTE_MINIMAL if all(map(str.isidentifier, header)) else csv.QUOTE_ALL
             csv.writer(sys.stdout, quoting=quoting, lineterminator="\n").writerow(map(_cell, header))
         writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
         writer.writerows(map(_cell, row) for row in rows)

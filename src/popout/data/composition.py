@@ -70,7 +70,9 @@ def compose(records: list[Record], families: int, folder: Path) -> list[Record]:
             fill = random.uniform(0.3, 1.1) if number == 0 and random.random() < 0.55 else random.uniform(0.01, 0.1)
             turn = random.choice([5, 5, 20, 180] if origin else [5, 180, 180])
             classes.append(
-                SyntheticClass(f"{family}/{number}/{origin}", pieces, side, random.uniform(0.03, 0.22), turn, fill)
+                SyntheticClass(
+                    f"{family}/{number}/{origin}", pieces, side, random.uniform(0.03, 0.22), float(turn), fill
+                )
             )
         photograph, shared = read_image(backdrop.path).rgb, int(random.integers(2**31))
         for number in range(FAMILY + 1):  # the last scene lacks a class, so that "not here" is learnt on its background

@@ -34,7 +34,7 @@ class Pools:
 
     def some(self, classes: Sequence[str], count: int) -> list[str]:
         """Draw up to `count` different ones of the `classes`."""
-        return [classes[i] for i in self.random.permutation(len(classes))[:count]]
+        return [classes[i] for i in self.random.permutation(len(classes))[:count].tolist()]
 
     def others(self, labels: Collection[str], count: int) -> list[str]:
         """Draw up to `count` classes that aren't in `labels`."""

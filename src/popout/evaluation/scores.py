@@ -46,8 +46,8 @@ def score_classes(rankings: Sequence[Ranking], threshold: float) -> tuple[list[S
     objects = np.array([ranking.objects.sum() for ranking in rankings])
     kept = np.array([np.count_nonzero((r.right[0] | r.wrong[0]) & (r.scores >= threshold)) for r in rankings])
     each = [
-        _scores(int(np.count_nonzero(ranking.objects)), *of_class)
-        for ranking, *of_class in zip(rankings, objects, kept, samples, f1s, strict=True)
+        _scores(int(np.count_nonzero(ranking.objects)), int(found), int(boxes), sampled, f1)
+        for ranking, found, boxes, sampled, f1 in zip(rankings, objects, kept, samples, f1s, strict=True)
     ]
     return each, _scores(count, objects.sum(), kept.sum(), mean_over_classes(samples), mean_over_classes(f1s))
 

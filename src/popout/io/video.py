@@ -125,7 +125,8 @@ class _Video:
             if picture is not None:
                 previous, stamp = stamp, self._stamp(picture)
                 if started:  # Raw streams have no timestamps, and those of joined recordings start again.
-                    gap = stamp - previous if None not in (stamp, previous) and stamp > previous else 1 / self.rate
+                    stated = stamp - previous if stamp is not None and previous is not None else 0
+                    gap = stated if stated > 0 else 1 / self.rate
                     time, longest_gap = time + gap, max(longest_gap, gap)
                 else:
                     self._transpose, started = _transpose(picture), True

@@ -124,7 +124,8 @@ class _Mosaic:
         for window, grid in self.maps:
             x0, y0, x1, y1 = (window * zoom).round().astype(int)
             if (part := saliency[y0:y1, x0:x1]).size:
-                np.maximum(part, Image.fromarray(grid).resize(part.shape[::-1], Image.Resampling.BILINEAR), out=part)
+                resized = Image.fromarray(grid).resize(part.shape[::-1], Image.Resampling.BILINEAR)
+                np.maximum(part, np.asarray(resized), out=part)
         return saliency
 
 

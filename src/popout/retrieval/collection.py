@@ -137,7 +137,7 @@ class Collection:
         for candidate in track(candidates, "Checking"):
             result = None
             for number in np.flatnonzero(self.keys == candidate.file):  # Copies of one file share a result.
-                path = Path(self._files[number])
+                path = Path(self._files[int(number)])
                 try:
                     if result is None:
                         scene = self.space.model.encode(Picture(path, *candidate).source())
@@ -158,7 +158,7 @@ class Collection:
             totals[key] = total or totals.get(key, 0)
         whole = [key for key, total in totals.items() if total == len(frames[key])]
         lacking = ~np.isin(self.keys, np.append(views["file"][views["every"] == 0], np.array(whole, np.int64)))
-        files = {int(self.keys[number]): Path(self._files[number]) for number in np.flatnonzero(lacking)}
+        files = {int(self.keys[number]): Path(self._files[number]) for number in np.flatnonzero(lacking).tolist()}
         pictures = (
             video_pictures(path, key, self._every, frames[key], self._on_error)
             if is_video(path)

@@ -1,5 +1,7 @@
 """The targets and the losses of the proposer and the box refiner. Boxes are xyxy, in cells of a view."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -11,10 +13,25 @@ from popout.modeling.proposer import Proposals
 from popout.structures.boxes import area, paired_intersection, paired_iou
 from popout.structures.features import cell_centres
 from popout.structures.grid_boxes import clip_to_grid, generalised_iou
-from popout.training.regions.episodes import Truth
 
 MIN_VISIBLE = 0.5  # An object is difficult in a view that shows less than this share of it,
 MIN_CELLS = 0.5  # or in which its side is fewer cells than this.
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The T labelled objects of an image, whether or not they lie in the view."""
+
+    xyxy: Tensor  # (T, 4), in cells of the view.
+    concepts: Tensor  # (T,), the index of each one's concept, or -1 if its class is not sought.
+    difficult: Tensor  # (T,), true for one that is neither a target nor background.
+
+    def of(self, concepts: Sequence[int]) -> Truth:
+        """Return the truth for a search of only these concepts."""
+        numbers = torch.full_like(self.concepts, -1)
+        for number, concept in enumerate(concepts):
+            numbers[self.concepts == concept] = number
+        return replace(self, concepts=numbers)
 
 
 class Assignment(NamedTuple):

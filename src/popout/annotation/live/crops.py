@@ -1,6 +1,7 @@
 """Telling the odd boxes for the editor's grid of crops, from the descriptions that the model has stored."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +19,9 @@ def box_oddness(session: Session) -> dict[str, dict[str, float]]:
         parts = list(filter(None, (session.store.read_described(key, part) for part in ("confirmed", "candidates"))))
         if not parts:
             return None
-        arrays = ("labels", "xyxy", "scores", "descriptions")
-        joined = replace(parts[0], **{name: np.concatenate([getattr(p, name) for p in parts]) for name in arrays})
+        names = ("labels", "xyxy", "scores", "descriptions")
+        arrays: dict[str, Any] = {name: np.concatenate([getattr(p, name) for p in parts]) for name in names}
+        joined = replace(parts[0], **arrays)
         return described(session.labels(session.library.images[session.indices[key][0]]), joined)
 
     oddness = Oddness(filter(None, map(boxes, keys)))

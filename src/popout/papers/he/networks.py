@@ -43,7 +43,7 @@ class Network(nn.Module):
         self.judge = nn.Sequential(  # The same-or-different head: three fully connected layers, as VGG-f has.
             nn.Linear(self.width, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 2)
         )
-        self.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last).eval()
 
     def encode_inputs(self, sets: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
         """Run the layers that come before `sets` (S, K, side, side, 3) meet `queries` (B, side, side, 3).

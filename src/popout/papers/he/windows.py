@@ -71,7 +71,7 @@ class WindowSum:
             cells[slice(*1 + ys.searchsorted([y0, y1])), slice(*1 + xs.searchsorted([x0, x1]))] += score
         i, j = np.unravel_index(cells.argmax(), cells.shape)
         x0, y0, x1, y1 = (xs[j - 1], ys[i - 1], xs[j], ys[i]) if len(counted) else windows.xyxy[windows.scores.argmax()]
-        return cls(cells / max(cells.max(), 1e-9), xs, ys, (float(x0 + x1) / 2, float(y0 + y1) / 2))
+        return cls(cells / max(float(cells.max()), 1e-9), xs, ys, (float(x0 + x1) / 2, float(y0 + y1) / 2))
 
     def render(self, size: tuple[int, int], width: int, height: int) -> np.ndarray:
         """Return the map (height, width) of an image whose own width and height are `size`."""

@@ -69,8 +69,8 @@ def weigh_opinions(head: ClosedSetHead, views: Sequence[TrainingView]) -> None:
     for view in views:
         xyxy, labels = _objects(view)
         if len(labels):
-            outputs = head(view.cells[None], view.maps[None].float())
-            opinions.append(head.class_logits(*outputs, view.pixels[None], xyxy[None])[0])
+            proposals, cell_logits = head(view.cells[None], view.maps[None].float())
+            opinions.append(head.class_logits(proposals, cell_logits, view.pixels[None], xyxy[None])[0])
             classes.append(labels)
     if opinions:
         tried = head.class_weights.new_tensor([(cells, crops) for cells in CELL_WEIGHTS for crops in CROP_WEIGHTS])

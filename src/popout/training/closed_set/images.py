@@ -69,7 +69,8 @@ def hold_out(images: Sequence[LabelledImage]) -> list[LabelledImage]:
         return []
     thumbnails, keys = np.array([image.thumbnail for image in complete]), [image.key for image in complete]
     for near in NEAR:
-        chosen, allowed = [], Counter({name: int(MAX_HELD_OUT_BOXES * count) for name, count in spare.items()})
+        chosen: list[LabelledImage] = []
+        allowed = Counter({name: int(MAX_HELD_OUT_BOXES * count) for name, count in spare.items()})
         for members in sorted(near_groups(thumbnails, keys, near)):
             group = [complete[i] for i in members]
             if len(chosen) + len(group) <= wanted and (taken := count_boxes(group)) <= allowed:

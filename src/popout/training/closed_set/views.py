@@ -21,10 +21,9 @@ from popout.store.tensors import TensorStore
 from popout.structures.boxes import side
 from popout.structures.raster import BACKDROP, Raster
 from popout.structures.tiles import plan_levels
-from popout.training.box_losses import assign
+from popout.training.box_losses import Truth, assign
 from popout.training.closed_set.images import LabelledImage, count_boxes
 from popout.training.closed_set.orientation import Turns, harmless_turns
-from popout.training.regions.episodes import Truth
 
 # The zoom gives the median object this many cells across, and those at SMALL_QUANTILE that many.
 MEDIAN_CELLS, SMALL_CELLS, SMALL_QUANTILE = 2.5, 1.25, 0.15

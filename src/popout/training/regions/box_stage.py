@@ -12,10 +12,9 @@ from popout.modeling.matching import mirrored_maps, transposed_maps
 from popout.modeling.region_heads import RegionHeads, RegionInputs
 from popout.structures.boxes import area
 from popout.structures.grid_boxes import clip_to_grid
-from popout.training.box_losses import assign, jittered, proposer_losses, refiner_losses
+from popout.training.box_losses import Truth, assign, jittered, proposer_losses, refiner_losses
 from popout.training.loop import Curves, optimise
 from popout.training.muon import Muon
-from popout.training.regions.episodes import Truth
 from popout.training.regions.examples import Example
 
 VIEWS, CONCEPTS, BOXES = 4, 2, 24  # Views in a step, and concepts and refined boxes in each view.
@@ -52,7 +51,7 @@ def train_boxes(
 
     def losses() -> dict[str, Tensor]:
         dense, refined = [], []
-        for inputs, truth in (_drawn(examples[i], random) for i in random.integers(len(examples), size=VIEWS)):
+        for inputs, truth in (_drawn(examples[i], random) for i in random.integers(len(examples), size=VIEWS).tolist()):
             with mixed_precision(inputs.view.device):
                 proposals = heads.proposer(inputs.view, inputs.concepts, inputs.priors)
             targets, weights, ignored, _ = assign(truth, len(inputs.priors), inputs.view.shape[1:])

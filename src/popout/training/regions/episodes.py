@@ -6,12 +6,11 @@ Each round takes one domain and changes its look, so that the heads meet more do
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
 
 from popout.backbones.encoder import Encoder
 from popout.config import ModelConfig
@@ -28,26 +27,11 @@ from popout.modeling.top_down import TopDown
 from popout.structures.boxes import area, intersection
 from popout.structures.raster import Raster
 from popout.structures.tiles import plan_levels
+from popout.training.box_losses import Truth
 
 CLASSES, POOL = 5, 5  # Classes in a round, and exemplars of each.
 MAX_IDLE_ROUNDS = 200
 MIN_SIDE = 5  # Pixels along each side of an exemplar.
-
-
-@dataclass(frozen=True)
-class Truth:
-    """The T labelled objects of an image, whether or not they lie in the view."""
-
-    xyxy: Tensor  # (T, 4), in cells of the view.
-    concepts: Tensor  # (T,), the index of each one's concept, or -1 if its class is not sought.
-    difficult: Tensor  # (T,), true for one that is neither a target nor background.
-
-    def of(self, concepts: Sequence[int]) -> Truth:
-        """Return the truth for a search of only these concepts."""
-        numbers = torch.full_like(self.concepts, -1)
-        for number, concept in enumerate(concepts):
-            numbers[self.concepts == concept] = number
-        return replace(self, concepts=numbers)
 
 
 @dataclass(frozen=True)

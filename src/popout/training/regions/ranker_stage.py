@@ -14,8 +14,8 @@ from popout.modeling.ranker import Ranker
 from popout.modeling.region_heads import RegionHeads
 from popout.structures.boxes import area, paired_intersection
 from popout.structures.grid_boxes import pairwise_iou
+from popout.training.box_losses import Truth
 from popout.training.loop import Curves, optimise
-from popout.training.regions.episodes import Truth
 from popout.training.regions.examples import Example
 
 BATCH = 512

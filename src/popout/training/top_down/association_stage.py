@@ -101,7 +101,7 @@ def train_association(association: Association, episodes: Episodes, epochs: floa
         if not members:
             return association.whitening.new_zeros(())
         objects = members[episodes.random.integers(len(members))]
-        seeds = objects[episodes.random.integers(len(objects), size=CLASSES)]
+        seeds = objects[episodes.random.integers(len(objects), size=CLASSES).tolist()]
         nearest = (seeds @ objects.T).topk(int(episodes.random.integers(2, 6))).indices
         return -association.base_classes.route(objects[nearest]).log_softmax(1)[:, 0].mean()
 
