@@ -53,7 +53,7 @@ class ColourModel:
         return map(self.encode, images)
 
     def describe(self, scene, xyxy):
-        means = [np.asarray(scene.raster.rgb.crop(tuple(box))).mean((0, 1)) for box in xyxy]
+        means = [np.asarray(scene.raster.rgb.crop(box.tolist())).mean((0, 1)) for box in xyxy]
         return np.reshape(means, (-1, 3)).astype(np.float32)
 
     def detect_many(self, scenes, concepts, threshold):

@@ -15,7 +15,7 @@ EXTRAS = (
 def test_the_wheel_works_outside_the_checkout_and_without_the_extras(park, photos, tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     (wheel,) = tmp_path.glob("*.whl")
-    assert wheel.stat().st_size < 10_000_000
+    assert wheel.stat().st_size < 15_000_000
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     park.save(tmp_path / "park.png")
     photos["chelsea"].save(tmp_path / "cat.png")

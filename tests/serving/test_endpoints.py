@@ -157,7 +157,7 @@ def test_a_costly_job_is_refused_or_handed_back_before_anything_is_decoded(endpo
 
 def test_tiles_that_only_the_search_finds_out_about_are_counted_too(endpoints, image, passes, monkeypatch):
     monkeypatch.setattr("popout.serving.cost._tiles", lambda *_: 0)
-    (reply,) = respond(endpoints, ("localise", tiled_search(image["image"], (2000, 1500), 24)), budget=50)
+    (reply,) = respond(endpoints, ("localise", tiled_search(image["image"], (2000, 1500), 24)), budget=3)
     assert json.loads(reply.body)["reason"] == "cost" and sum(passes) <= 3
 
 

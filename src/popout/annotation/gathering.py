@@ -39,10 +39,13 @@ class Gathered:
 def followed(edits: Iterable[Edit], matcher: ImageMatcher) -> Iterator[Edit]:
     """Yield each edit on every image that its own has become, or as it is if that image is gone."""
     for edit in edits:
-        if isinstance(edit, Correction) or isinstance(edit, Finished):
-            yield from follow(edit, matcher) or [edit]
-        else:
-            yield edit
+        match edit:
+            case Correction():
+                yield from follow(edit, matcher) or [edit]
+            case Finished():
+                yield from follow(edit, matcher) or [edit]
+            case _:
+                yield edit
 
 
 def gather(out: OutFolder, matcher: ImageMatcher, review: Review, on_error: OnError) -> Gathered:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import operator
 from itertools import islice
 from typing import IO, Any
 
@@ -72,6 +73,9 @@ class TiffPage:
         Of three or more bands, the first three are shown as red, green and blue. Of two, the first is shown.
         """
         page = self._page
+        # tifffile would fill the missing part with zeros.
+        if max(map(operator.add, page.dataoffsets, page.databytecounts, strict=True)) > page.parent.filehandle.size:
+            raise OSError("the file is cut short")
         planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (planes, H, W, samples), and one of the two is 1.
         samples = planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, -1)
         extras = dict(enumerate(page.extrasamples, samples.shape[2] - len(page.extrasamples)))

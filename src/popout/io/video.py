@@ -118,7 +118,8 @@ class _Video:
 
     def pictures(self) -> Iterator[tuple[int, float, Any]]:
         """Yield the number, time and undisplayed picture of each frame, and then raise if the file had a fault."""
-        number, time, longest_gap, stamp = -1, 0.0, 1 / self.rate, None
+        number, time, longest_gap = -1, 0.0, 1 / self.rate
+        stamp: float | None = None
         damaged_at, started = None, False
         for picture in self._decoded():
             number += 1

@@ -93,7 +93,7 @@ class FileKeys:
             self._database.unlink(missing_ok=True)
 
     def _opened(self) -> sqlite3.Connection:
-        database = sqlite3.connect(self._database, BUSY_SECONDS)
+        database = sqlite3.connect(self._database, timeout=BUSY_SECONDS)
         try:
             database.executescript(TABLES)
         except sqlite3.DatabaseError as error:

@@ -1,9 +1,9 @@
 """Joining the boxes of a trained head with those of the search from exemplars."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit, logit
 
 from popout.config import ClosedSetConfig
 from popout.structures.boxes import Boxes, iou, nms
@@ -25,6 +25,7 @@ def blend(trained: Boxes, searched: Boxes, own: np.ndarray, config: ClosedSetCon
         agreed[start : start + BLOCK] = (same * searched.scores).max(1, initial=0)
     parts = [replace(trained, scores=share * trained.scores + (1 - share) * agreed)] if share else []
     mixed = Boxes.join([*parts, replace(searched, scores=(1 - share) * searched.scores)[known]])
-    calibrated = replace(mixed, scores=expit(logit(mixed.scores) + config.logit_shift))[mixed.scores > 0]
+    raised = mixed.scores * math.exp(config.logit_shift)
+    calibrated = replace(mixed, scores=raised / (raised + (1 - mixed.scores)))[mixed.scores > 0]
     boxes = Boxes.join([calibrated, searched[~known]])
     return boxes[nms(boxes, nms_iou, 0)]
