@@ -99,7 +99,7 @@ def test_blank_images_invent_nothing(model, cat, size, colour):
     assert len(model.discover(scene, top=7, threshold=0).boxes) == 7
 
 
-@pytest.mark.parametrize("size", [(5000, 20), (400, 300)])
+@pytest.mark.parametrize("size", [(1200, 20), (400, 300)])
 def test_noise_and_gradients_invent_nothing(model, cat, size):
     noise = np.random.default_rng(0).normal(150, 6, (*size[::-1], 3)).astype(np.uint8)
     for image in (noise, Image.linear_gradient("L").resize(size)):

@@ -119,7 +119,8 @@ class Rescorer:
         if not self._margins:
             return found
         shares = np.reshape([self._margins.get(label, np.zeros(4)) for label in found.labels], (-1, 4))
-        xyxy = found.xyxy + shares * np.tile(found.xyxy[:, 2:] - found.xyxy[:, :2], 2)
+        sizes = found.xyxy[:, 2:] - found.xyxy[:, :2]
+        xyxy = found.xyxy + shares * np.tile(sizes, 2)
         return replace(found, xyxy=xyxy.clip(0, found.size * 2))
 
     def __call__(self, found: Predictions) -> Predictions:

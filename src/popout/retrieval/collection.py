@@ -157,7 +157,9 @@ class Collection:
             frames[key].add(frame)
             totals[key] = total or totals.get(key, 0)
         whole = [key for key, total in totals.items() if total == len(frames[key])]
-        lacking = ~np.isin(self.keys, np.append(views["file"][views["every"] == 0], np.array(whole, np.int64)))
+        images, videos = views["file"][views["every"] == 0], np.array(whole, np.int64)
+        indexed = np.append(images, videos)
+        lacking = ~np.isin(self.keys, indexed)
         files = {int(self.keys[number]): Path(self._files[number]) for number in np.flatnonzero(lacking).tolist()}
         pictures = (
             video_pictures(path, key, self._every, frames[key], self._on_error)

@@ -95,7 +95,8 @@ class HeadSearch:
         gaps = np.c_[xyxy[:, :2], shape[::-1] - xyxy[:, 2:]]
         cut_edges = (gaps < config.seam_cells) & np.not_equal(view.window, scene.whole.window)
         # A sliver along a seam lies within the overlap, so the next tile shows all that this one does.
-        sliver = (cut_edges & (np.tile(xyxy[:, 2:] - xyxy[:, :2], 2) < config.overlap_cells - 1)).any(1)
+        narrow = xyxy[:, 2:] - xyxy[:, :2] < config.overlap_cells - 1
+        sliver = (cut_edges & np.tile(narrow, 2)).any(1)
         cut, kept = cut_edges.any(1), valid & ~sliver
         boxes = Boxes(view.to_pixels(xyxy, shape), np.where(cut, config.cut_weight * scores, scores), labels)
         return ViewDetections(boxes[kept], cut[kept], 0, (0, 0))

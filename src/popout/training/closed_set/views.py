@@ -14,7 +14,7 @@ from popout.config import ClosedSetConfig
 from popout.inference.closed_set.head_search import head_inputs, head_tiling
 from popout.inference.top_down.search import Searcher
 from popout.inference.top_down.view_search import Views
-from popout.inference.views import PatchScene
+from popout.inference.views import PatchScene, View
 from popout.io.images import read_image
 from popout.store.cache import Store
 from popout.store.tensors import TensorStore
@@ -103,7 +103,8 @@ class ViewMaker:
     def _encode(self, image: LabelledImage, seed: int) -> TrainingView:
         random, encoder = np.random.default_rng(seed), self._searcher.encoder
         xyxy, window = np.reshape([i.xyxy for i in image.instances], (-1, 4)), self._window(image, random)
-        shares = (xyxy - np.tile(window[:2], 2)) / np.tile(window[2:] - window[:2], 2)
+        x0, y0, x1, y1 = window.tolist()
+        shares = View((x0, y0, x1, y1)).to_cells(xyxy, (1, 1))
         picture, shares = _augmented(_cut(self._read(image.path).rgb, window), shares, self.turns, random)
         scene = PatchScene(Raster(picture, None, str(image.path)), encoder)
         cells, maps, pixels = (part[0] for part in head_inputs(Views.of([(scene, scene.whole)]), self._searcher))
