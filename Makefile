@@ -7,7 +7,7 @@ export MLFLOW_DISABLE_TELEMETRY := true
 export MLFLOW_MODEL_CATALOG_URI :=
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test install repro register serve ui bundle benchmark load pins
+.PHONY: demo test install repro register serve ui bundle benchmark gpu load pins
 
 demo: install  ## build, serve and query the sample's model, then draw the bundled model's answers
 	$(BIN)/python -m examples.demo
@@ -50,6 +50,10 @@ bundle: install  ## train the bundled model: make bundle DATA=VOCdevkit/VOC2007 
 
 benchmark: install  ## time popout and its peers on a folder of photographs: make benchmark DATA=FOLDER [DEVICE=cuda]
 	$(BIN)/python -m benchmarks.speed "$(DATA)" --device $(DEVICE)
+
+gpu: install  ## run the CUDA tests and benchmark, which download only the encoder and SAM: make gpu DATA=FOLDER
+	$(BIN)/pytest tests/gpu/test_real.py
+	$(BIN)/python -m benchmarks.gpu "$(DATA)"
 
 load: install  ## put a server on loopback under load: make load DATA=FOLDER
 	$(BIN)/python -m serving.load "$(DATA)"
