@@ -1,12 +1,13 @@
 // The open image with its boxes, and the zoom. Screen points count from the stage's top left corner.
 
 import { byId, element, rectangle, refill } from "./dom.js";
-import { centre, clamp } from "./geometry.js";
+import { area, centre, clamp, intersection } from "./geometry.js";
 import { pictureAddress, thumbnailAddress } from "./server.js";
 import { facts, naming, onChange, selection, shown, state } from "./state.js";
 
 const MAX_SCALE = 40;
 const MAX_TAGS = 40; // With more boxes than this, only the one under the pointer shows its name.
+const MAX_HIDDEN = 0.2; // A name is left out if it would hide more than this share of a box.
 const MAX_HANDLED = 1; // Boxes can be resized one at a time.
 const stage = byId("stage");
 
@@ -63,6 +64,7 @@ export function pan(dx, dy) {
   byId("world").setAttribute("transform", `translate(${view.x} ${view.y}) scale(${view.scale})`);
   byId("world").style.setProperty("--pixel", `${1 / view.scale}px`);
   byId("zoom").textContent = `${Math.round(100 * view.scale)}%`;
+  thinTags();
   drawOverlay();
 }
 
@@ -106,6 +108,26 @@ function tag(box, x, y) {
     ? `${name.slice(0, 30)}${box.confirmed ? "" : ` ${box.score.toFixed(2)}`}`
     : "no name: not exported";
   return element("text", { x, y, dx: "0.1em", dy: "-0.3em", fill: names.colour(name), "data-id": box.id }, text);
+}
+
+/** Hide the names that would cover a small object or each other. The pointer, or more zoom, shows them again. */
+function thinTags() {
+  const tags = [...byId("boxes").querySelectorAll("text")];
+  if (!tags.length) return;
+  /** @param {Element} part @returns {Xyxy} */
+  const place = (part) => {
+    const { left, top, right, bottom } = part.getBoundingClientRect();
+    return [left, top, right, bottom];
+  };
+  const boxes = [...byId("boxes").querySelectorAll("rect")].map((box) => ({ id: box.dataset.id, xyxy: place(box) }));
+  /** @type {Xyxy[]} */ const kept = [];
+  for (const [i, own] of tags.map(place).entries()) {
+    const others = boxes.filter(({ id }) => id !== tags[i].dataset.id);
+    const hides = others.some(({ xyxy }) => intersection(own, xyxy) > MAX_HIDDEN * area(xyxy));
+    const fits = !hides && !kept.some((other) => intersection(own, other) > 0);
+    if (fits) kept.push(own);
+    tags[i].style.visibility = fits ? "" : "hidden";
+  }
 }
 
 /** Return the eight handles of a box on the screen, with the corners' indices that each one moves. @param {Xyxy} xyxy */
@@ -194,6 +216,7 @@ onChange(() => {
     for (const [i, { id }] of drawn.all.entries()) shapes[i].classList.toggle("lifted", state.selected.has(id));
     return [...shapes, ...tags];
   });
+  thinTags();
   drawOverlay();
 });
 
