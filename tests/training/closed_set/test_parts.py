@@ -52,6 +52,11 @@ def test_holding_out_leaves_training_half_of_every_class(rows):
     assert all(2 * count <= count_boxes(images)[name] for name, count in count_boxes(held_out).items())
 
 
+def test_the_held_out_images_show_every_class_that_they_can():
+    images = [labelled(i, name) for i, name in enumerate("a" * 14 + "bbccdd")]
+    assert count_boxes(hold_out(images)).keys() == set("abcd")
+
+
 def test_near_duplicates_are_held_out_together():
     held_out = hold_out([labelled(i, look=i % 10) for i in range(20)])
     assert [image.key for image in held_out] == ["0000", "0010", "0001", "0011"]

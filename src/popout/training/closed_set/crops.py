@@ -16,9 +16,9 @@ BATCH, RATE, DECAY = 48, 0.01, 0.05
 CROPS_PER_VIEW = 20
 JITTER = 0.07  # The deviation of a crop's edges, as a share of its box's side.
 CELL_WEIGHTS, CROP_WEIGHTS = (1, 0.7, 0.5, 0.3), (0, 0.25, 0.5, 1, 1.5)  # Those that are tried.
-# Any weights but (1, 0) must raise the mean log likelihood of the held-out objects' classes by this much. A few objects
-# that are all easy would otherwise choose the largest.
-MIN_GAIN = 0.03
+# Crops get a say only if they mend the classes of this share of the held-out objects. Where the cells are right,
+# any agreement would raise the likelihood, and prove nothing about harder objects.
+MIN_MENDED = 0.05
 
 
 def _objects(view: TrainingView) -> tuple[Tensor, Tensor]:
@@ -75,6 +75,6 @@ def weigh_opinions(head: ClosedSetHead, views: Sequence[TrainingView]) -> None:
     if opinions:
         tried = head.class_weights.new_tensor([(cells, crops) for cells in CELL_WEIGHTS for crops in CROP_WEIGHTS])
         logits, labels = torch.cat(opinions) @ tried.T, torch.cat(classes)[:, None].expand(-1, len(tried))
-        losses = F.cross_entropy(logits, labels, reduction="none").mean(0)
-        losses[0] -= MIN_GAIN
-        head.class_weights.copy_(tried[losses.argmin()])
+        losses, errors = F.cross_entropy(logits, labels, reduction="none"), (logits.argmax(1) != labels).float().mean(0)
+        if (better := errors <= errors[0] - MIN_MENDED).any():
+            head.class_weights.copy_(tried[losses.mean(0).where(better, torch.inf).argmin()])

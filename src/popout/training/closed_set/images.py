@@ -61,20 +61,26 @@ def read_labelled(entries: Sequence[Entry], on_error: OnError) -> list[LabelledI
 def hold_out(images: Sequence[LabelledImage]) -> list[LabelledImage]:
     """Choose about a fifth of the completely labelled images to judge by. Near-duplicates stay on one side if they can.
 
-    It returns none if no choice leaves training enough of every class.
+    They show as many of the classes as possible. It returns none if no choice leaves training enough of every class.
     """
-    complete, spare = [image for image in images if image.complete], count_boxes(images)
+    complete, counts = [image for image in images if image.complete], count_boxes(images)
     wanted = min(math.floor(HELD_OUT_SHARE * len(complete) + 0.5), MAX_HELD_OUT)
     if not wanted:
         return []
     thumbnails, keys = np.array([image.thumbnail for image in complete]), [image.key for image in complete]
     for near in NEAR:
-        chosen: list[LabelledImage] = []
-        allowed = Counter({name: int(MAX_HELD_OUT_BOXES * count) for name, count in spare.items()})
-        for members in sorted(near_groups(thumbnails, keys, near)):
-            group = [complete[i] for i in members]
-            if len(chosen) + len(group) <= wanted and (taken := count_boxes(group)) <= allowed:
-                chosen, allowed = chosen + group, allowed - taken
+        groups = [[complete[i] for i in members] for members in sorted(near_groups(thumbnails, keys, near))]
+        chosen = _take(groups, wanted, Counter({name: int(MAX_HELD_OUT_BOXES * n) for name, n in counts.items()}))
         if 2 * len(chosen) >= wanted and count_boxes(chosen):
             return chosen
     return []
+
+
+def _take(groups: list[list[LabelledImage]], wanted: int, allowed: Counter[str]) -> list[LabelledImage]:
+    """Take whole groups, up to `wanted` images and the `allowed` boxes. Those that add the most classes go first."""
+    chosen, unseen, waiting = list[LabelledImage](), set(allowed), [(group, count_boxes(group)) for group in groups]
+    while waiting := [(group, n) for group, n in waiting if len(chosen) + len(group) <= wanted and n <= allowed]:
+        added = [len(unseen & counts.keys()) for _, counts in waiting]
+        group, counts = waiting.pop(added.index(max(added)))
+        chosen, allowed, unseen = chosen + group, allowed - counts, unseen - counts.keys()
+    return chosen
