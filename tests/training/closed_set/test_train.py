@@ -124,6 +124,15 @@ def test_given_splits_are_honoured(data):
     assert {image.path for image in chosen.held_out} == {entry.image for entry in entries[5:7]} and chosen.given
 
 
+def test_a_class_that_only_validation_has_is_named_and_not_scored(data, small, tmp_path):
+    *entries, last = read_labels(data).entries[:4]
+    odd = Entry(last.image, [last.instances[0], replace(last.instances[1], label="up")], "val")
+    done = job.train_on([*entries, odd], tmp_path, small, effort=0.02)
+    assert (
+        done.classes == ["left", "right"] and done.held_out.objects == 1 and "no usable training box: up" in str(done)
+    )
+
+
 def test_drawn_boxes_alone_give_a_model_of_exemplars(data, small, tmp_path):
     entry = Entry(data / "0.png", [Instance("thing", (20, 20, 90, 90))], complete=False)
     done = job.train_on([entry, Entry(data / "1.png")], tmp_path, small)

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +34,10 @@ class LabelledImage:
     def counts(self) -> Counter[str]:
         """The number of boxes of each class, without the difficult ones."""
         return Counter(instance.label for instance in self.instances if not instance.difficult)
+
+    def knowing(self, names: Collection[str]) -> LabelledImage:
+        """Return the image with the objects of all other classes marked as difficult."""
+        return replace(self, instances=[i if i.label in names else replace(i, difficult=True) for i in self.instances])
 
 
 def count_boxes(images: Sequence[LabelledImage]) -> Counter[str]:

@@ -151,8 +151,8 @@ def _training_set(entries: Sequence[Entry], order: Sequence[str], on_error: OnEr
         )
     names, keys = [name for name in dict.fromkeys([*order, *sorted(counts)]) if name in counts], {i.key for i in images}
     validation = read_labelled([entry for entry in entries if entry.split == "val" and entry.complete], on_error)
-    held_out = [image for image in validation if image.key not in keys][:MAX_HELD_OUT]
-    if not (given := bool(count_boxes(held_out).keys() & counts.keys())):
+    held_out = [image.knowing(names) for image in validation if image.key not in keys][:MAX_HELD_OUT]
+    if not (given := bool(count_boxes(held_out))):
         held_out = hold_out(images)
     warnings = []
     if lost := sorted({i.label for entry in entries for i in entry.instances or []} - counts.keys()):
