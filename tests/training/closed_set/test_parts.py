@@ -15,7 +15,7 @@ from popout.io.labels.folder import read_labels
 from popout.structures.boxes import Boxes
 from popout.training.closed_set.images import LabelledImage, count_boxes, hold_out, read_labelled
 from popout.training.closed_set.orientation import Turns, harmless_turns
-from popout.training.closed_set.selection import unlabelled_objects
+from popout.training.closed_set.selection import best_share, unlabelled_objects
 from popout.training.closed_set.views import _augmented, _cut, draws
 
 
@@ -76,6 +76,14 @@ def test_a_blend_keeps_the_heads_box_and_the_scores_of_new_concepts():
     searched = Boxes.of([(1, 0, 11, 10), (40, 0, 50, 10), (60, 0, 70, 10)], [0.6, 0.5, 0.7], [0, 0, 1])
     boxes = blend(trained, searched, np.array([True, False]), ClosedSetConfig(1, 1, head_share=0.7), 0.4)
     assert boxes.xyxy[:, 0].tolist() == [0, 60, 20, 40] and boxes.scores == pytest.approx([0.81, 0.7, 0.35, 0.15])
+
+
+@pytest.mark.parametrize(
+    ("qualities", "share"),
+    [((80, 85, 78, 50), 1), ((60, 66, 65, 59), 0.7), ((20, 40, 58, 60), 0.4), ((5, 20, 40, 60), 0)],
+)
+def test_the_head_works_alone_only_where_it_beats_the_exemplars(qualities, share):
+    assert best_share(dict(zip((1, 0.7, 0.4, 0), qualities, strict=True)), margin=3) == share
 
 
 def test_many_sure_boxes_on_nothing_suggest_missing_labels():

@@ -1,6 +1,6 @@
 """Letting the held-out images decide how far to trust the trained head, and where to put the threshold."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,10 +22,9 @@ from popout.structures.concept import Concept
 from popout.structures.tiles import plan_levels
 from popout.training.closed_set.images import LabelledImage, count_boxes
 
-# The head's shares that are tried, each with its handicap in margins. The head alone is the fastest, and a blend is
-# seldom far from the best, so the exemplars alone must win clearly.
+# The head's shares that are tried where it doesn't clearly beat the exemplars, each with its head start in margins. A
+# blend is seldom far from the best, so the exemplars alone must win clearly.
 HEAD_SHARES = {1.0: 0.5, 0.7: 0.5, 0.4: 0.0, 0.0: -1.0}
-FAST_BONUS = 1.0  # Points of quality that the head alone may lose, for its speed.
 MARGIN = 15  # A margin is this many points, over the root of the number of held-out objects.
 EXCELLENT = 92  # With this AP50 on the held-out images, the head isn't compared with the exemplars at all.
 SHIFT_OBJECTS = 40  # With this many held-out objects, the threshold moves half of the way to their best one.
@@ -73,15 +72,23 @@ def choose(
         searched = [searcher.detect(one, concepts, EXEMPLAR_THRESHOLD).boxes for one in scenes]
         count, margin = len(compared), MARGIN / count_boxes(compared).total() ** 0.5
 
-        def merit(share: float) -> float:
-            metrics = box_metrics(blended(share)[:count], truths[:count], names)
-            return (2 * metrics["ap50"] + metrics["ap75"]) / 3 + margin * HEAD_SHARES[share] + FAST_BONUS * (share == 1)
-
-        share = max(HEAD_SHARES, key=merit)
+        metrics = {tried: box_metrics(blended(tried)[:count], truths[:count], names) for tried in HEAD_SHARES}
+        share = best_share({tried: (2 * m["ap50"] + m["ap75"]) / 3 for tried, m in metrics.items()}, margin)
     predictions = blended(share)
     _, mean = score_classes(rank(predictions, truths[: len(predictions)], names), 0.5)
     shift = -float(logit(mean.suggested_threshold)) * mean.objects / (mean.objects + SHIFT_OBJECTS)
     return Choice(replace(config, head_share=share, logit_shift=round(shift, 3)), blended(share, shift))
+
+
+def best_share(qualities: Mapping[float, float], margin: float) -> float:
+    """Choose the head's share from the held-out quality of each of HEAD_SHARES, in points.
+
+    A head that beats the exemplars by a `margin` works alone. A blend may look better still on a few images, but on
+    fresh ones it is no better, and takes several times as long.
+    """
+    if qualities[1] >= qualities[0] + margin:
+        return 1.0
+    return max(HEAD_SHARES, key=lambda share: qualities[share] + margin * HEAD_SHARES[share])
 
 
 def _affordable(
