@@ -3,7 +3,7 @@
 # pipelines/optional.py skips the stages that the parameters don't call for.
 
 vars:
-  - run: PATH=".venv/bin:$PATH" python -m pipelines
+  - run: PATH="$PWD/.venv/bin:$PATH" python -m pipelines
 
 stages:
   # The data
