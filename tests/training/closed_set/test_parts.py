@@ -83,7 +83,8 @@ def test_a_blend_keeps_the_heads_box_and_the_scores_of_new_concepts():
     [((80, 85, 78, 50), 1), ((60, 66, 65, 59), 0.7), ((20, 40, 58, 60), 0.4), ((5, 20, 40, 60), 0)],
 )
 def test_the_head_works_alone_only_where_it_beats_the_exemplars(qualities, share):
-    assert best_share(dict(zip((1, 0.7, 0.4, 0), qualities, strict=True)), margin=3) == share
+    assert best_share(dict(zip((1, 0.7, 0.4, 0), qualities, strict=True)), objects=25) == share
+    assert best_share(dict(zip((1, 0.7, 0.4, 0), qualities, strict=True)), objects=3) == 0.4
 
 
 def test_many_sure_boxes_on_nothing_suggest_missing_labels():

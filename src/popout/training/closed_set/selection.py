@@ -26,6 +26,7 @@ from popout.training.closed_set.images import LabelledImage, count_boxes
 # blend is seldom far from the best, so the exemplars alone must win clearly.
 HEAD_SHARES = {1.0: 0.5, 0.7: 0.5, 0.4: 0.0, 0.0: -1.0}
 MARGIN = 15  # A margin is this many points, over the root of the number of held-out objects.
+MIN_OBJECTS, CAUTIOUS_SHARE = 4, 0.4  # Fewer held-out objects than this prove nothing, and the head gets that share.
 EXCELLENT = 92  # With this AP50 on the held-out images, the head isn't compared with the exemplars at all.
 SHIFT_OBJECTS = 40  # With this many held-out objects, the threshold moves half of the way to their best one.
 UNLABELLED_SHARE, MIN_UNLABELLED = 0.2, 3  # So many sure boxes on nothing, for each labelled object, get a warning.
@@ -66,26 +67,29 @@ def choose(
 
     trained = [head([(one, head.plan(one))])[0] for one in map(scene, track(images, "Scoring the head"))]
     share, searched = 1.0, list[Boxes]()
-    if box_metrics(trained, truths, names)["ap50"] < EXCELLENT:
+    if count_boxes(images).total() < MIN_OBJECTS or box_metrics(trained, truths, names)["ap50"] < EXCELLENT:
         compared = _affordable(images, concepts, searcher, views)
         scenes = map(scene, track(compared, "Scoring the exemplars"))
         searched = [searcher.detect(one, concepts, EXEMPLAR_THRESHOLD).boxes for one in scenes]
-        count, margin = len(compared), MARGIN / count_boxes(compared).total() ** 0.5
+        count, objects = len(compared), count_boxes(compared).total()
 
         metrics = {tried: box_metrics(blended(tried)[:count], truths[:count], names) for tried in HEAD_SHARES}
-        share = best_share({tried: (2 * m["ap50"] + m["ap75"]) / 3 for tried, m in metrics.items()}, margin)
+        share = best_share({tried: (2 * m["ap50"] + m["ap75"]) / 3 for tried, m in metrics.items()}, objects)
     predictions = blended(share)
     _, mean = score_classes(rank(predictions, truths[: len(predictions)], names), 0.5)
     shift = -float(logit(mean.suggested_threshold)) * mean.objects / (mean.objects + SHIFT_OBJECTS)
     return Choice(replace(config, head_share=share, logit_shift=round(shift, 3)), blended(share, shift))
 
 
-def best_share(qualities: Mapping[float, float], margin: float) -> float:
-    """Choose the head's share from the held-out quality of each of HEAD_SHARES, in points.
+def best_share(qualities: Mapping[float, float], objects: int) -> float:
+    """Choose the head's share from the quality in points that each of HEAD_SHARES has on this many held-out `objects`.
 
-    A head that beats the exemplars by a `margin` works alone. A blend may look better still on a few images, but on
+    A head that beats the exemplars by a margin works alone. A blend may look better still on a few images, but on
     fresh ones it is no better, and takes several times as long.
     """
+    if objects < MIN_OBJECTS:
+        return CAUTIOUS_SHARE
+    margin = MARGIN / objects**0.5
     if qualities[1] >= qualities[0] + margin:
         return 1.0
     return max(HEAD_SHARES, key=lambda share: qualities[share] + margin * HEAD_SHARES[share])
@@ -94,12 +98,12 @@ def best_share(qualities: Mapping[float, float], margin: float) -> float:
 def _affordable(
     images: Sequence[LabelledImage], concepts: list[Concept], searcher: Searcher, views: float
 ) -> Sequence[LabelledImage]:
-    """Return the first of the images, until they show an object and their search takes this many `views`."""
+    """Return the first of the images, until they show enough objects and their search takes this many `views`."""
     contexts, tiling = [[e.context for e in c.like if e.context] for c in concepts], searcher.config.tiling
     for count, image in enumerate(images, 1):
         smallest = min(expected_side(some, side((0, 0, *image.size)), tiling) for some in contexts)
         views -= 1 + sum(map(len, plan_levels(*image.size, smallest, tiling)))
-        if views <= 0 and count_boxes(images[:count]):
+        if views <= 0 and count_boxes(images[:count]).total() >= MIN_OBJECTS:
             return images[:count]
     return images
 
