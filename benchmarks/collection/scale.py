@@ -58,7 +58,7 @@ def measure(root: Path, queries: np.ndarray) -> str:
             after_one = psutil.Process().memory_info().rss
     memory, recall = psutil.Process().memory_info(), ""
     if selection.count <= BUILT:  # Copies would tie.
-        with mock.patch.object(segments, "SCANNED_REGIONS", np.inf):
+        with mock.patch.object(segments, "SCANNED_REGIONS", 10**12):
             exact = [look_up(selection, query, 10) for query in queries]
         recall = f"{100 * np.mean([one in near for best, near in zip(exact, found, strict=True) for one in best]):.0f}"
     disk = sum(file.stat().st_size for file in root.rglob("*")) / selection.count
