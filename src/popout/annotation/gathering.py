@@ -39,7 +39,7 @@ class Gathered:
 def followed(edits: Iterable[Edit], matcher: ImageMatcher) -> Iterator[Edit]:
     """Yield each edit on every image that its own has become, or as it is if that image is gone."""
     for edit in edits:
-        match edit:
+        match edit:  # The first two cases are apart because mypy checks `follow` for one type at a time.
             case Correction():
                 yield from follow(edit, matcher) or [edit]
             case Finished():
